@@ -93,6 +93,7 @@ nav:
       - how-it-works/detectors.md
       - how-it-works/learning.md
       - how-it-works/trust.md
+      - how-it-works/blobs.md
       - how-it-works/topology.md
       - how-it-works/federations.md
       - how-it-works/semantic-cache.md

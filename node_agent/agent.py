@@ -24,6 +24,7 @@ from fogorch.records.taints import TaintOrder
 from fogorch.records.tasks import TaskList
 from fogorch.records.topology import Pulse, Topology
 from fogorch.records.users import Account
+from fogorch.records.zone_settings import ZoneSettings
 from fogorch.records.zones import HomeRecord, ZoneRecord
 from fogorch.rpc import calls
 from fogorch.rpc.pipes import Opening, Pipe
@@ -49,10 +50,17 @@ from node_agent.api.signer import Signer
 from node_agent.api.signers import Signers
 from node_agent.api.status import Status
 from node_agent.api.usage import UsageReporter
+from node_agent.blobs.disk import ChunkDisk
+from node_agent.blobs.holders import Holders
 from node_agent.blobs.image_collector import ImageCollector
+from node_agent.blobs.key_exchange import KeyExchange
+from node_agent.blobs.key_store import KeyStore
+from node_agent.blobs.migration import BlobMigration
 from node_agent.blobs.replication import BlobReplication
+from node_agent.blobs.service import BlobService
 from node_agent.blobs.store import BlobStore
-from node_agent.blobs.transfers import BlobTransfers
+from node_agent.blobs.transfers import BlobTransfers, queue_s
+from node_agent.blobs.uplink import Uplink
 from node_agent.clock import Clock, sleep
 from node_agent.detect.anomaly_detector import AnomalyDetector
 from node_agent.detect.memory_demand import MemoryDemand
@@ -154,7 +162,7 @@ from node_agent.zones.topology_listener import TopologyListener
 _RECORD_KINDS = (
     *(NodeRecord, NodeLabels, TaskList, NodeProfiles, TaintOrder, ZoneRecord, ControllerRecord, Release),
     *(Request, Rollout, PastVersion, Binding, HomeRecord, ZoneAssignment),
-    *(Topology, Pulse, Invitation, Account, Revocation),
+    *(Topology, Pulse, Invitation, Account, ZoneSettings, Revocation),
 )
 """What nodes store and gossip. A stored record of any other kind counts as damaged."""
 
@@ -172,6 +180,7 @@ class Agent:
         runtime: Runtime,
         meter: Meter,
         store: Store,
+        chunk_disk: ChunkDisk,
         archive: Archive,
         worker: Worker,
         post: Post,
@@ -228,12 +237,39 @@ class Agent:
         table = self._table = TaskTable(me, buffer, events)
         removed = RemovedServices(timing, clock, instances)
 
-        blob_store = BlobStore(me, keyring, clock, buffer, records)
+        keys, uplink = KeyStore(keyring, buffer), Uplink(records)
+        blob_store = BlobStore(me, queue_s(timing), buffer, chunk_disk, keys, records.provider)
+        self._migration = BlobMigration(routines, buffer, blob_store, keys)
+        holders = Holders(me, zone, rng, keyring, records, membership, peers, zone_client)
+        key_exchange = KeyExchange(me, keyring, rng, buffer, records, membership, peers, zone_client, keys)
         transfers = BlobTransfers(
-            me, zone, timing, rng, routines, records, membership, peers, blob_store, zone_client
+            me,
+            timing,
+            clock,
+            routines,
+            instances,
+            membership,
+            peers,
+            gateway,
+            holders,
+            uplink,
+            key_exchange,
+            blob_store,
         )
-        replication = BlobReplication(
-            me, timing, clock, routines, records, instances, transfers, zone_client, table.blobs
+        blob_service = BlobService(me, zone, clock, buffer, peers, zone_client, holders, uplink, blob_store)
+        replication = self._replication = BlobReplication(
+            me,
+            timing,
+            clock,
+            routines,
+            records,
+            zone_client,
+            holders,
+            key_exchange,
+            transfers,
+            blob_store,
+            keys,
+            table,
         )
         images = self._images = ImageCollector(me, buffer, events, instances, engine, table)
         demand = MemoryDemand(clock.now, table, monitor)
@@ -410,7 +446,20 @@ class Agent:
             me, buffer, records, publisher, table, planners, volumes, admission, reconciler
         )
         starter = Starter(
-            me, zone, buffer, instances, engine, table, transfers, volumes, leases, images, find_hosts, drain
+            me,
+            zone,
+            buffer,
+            instances,
+            engine,
+            table,
+            transfers,
+            blob_store,
+            keys,
+            volumes,
+            leases,
+            images,
+            find_hosts,
+            drain,
         )
         dependencies = Dependencies(me, timing, instances, membership, sync, table)
         stop_order = StopOrder(me, clock, instances, membership, table, removed)
@@ -461,7 +510,7 @@ class Agent:
             timing.retry_s, clock.now, routines, events, instances, planners, steward, moves, cool_downs
         )
         handlers = EventHandlers(
-            clock, events, rules, anomalies, table, cool_downs, supervisor, shedder, taints, webhooks
+            clock, events, rules, anomalies, table, cool_downs, supervisor, shedder, taints, webhooks, keys
         )
 
         audit = self._audit = Audit(buffer, events, peers)
@@ -504,6 +553,7 @@ class Agent:
         records.added.subscribe(gossip.queue_record, gateway.on_entry)
         records.voided.subscribe(distances.on_void, controller.on_void)
         records.changes(Request).subscribe(
+            keys.on_request,
             *(steward.on_request, removed.on_request, voter.on_request, volumes.on_request),
             *(replication.on_request, reconciler.on_request, images.on_request, supervisor.on_request),
             *(intake.on_request, recovery.on_request),
@@ -512,6 +562,7 @@ class Agent:
         records.changes(Binding).subscribe(steward.on_decision, volumes.on_binding, reconciler.on_binding)
         records.changes(Rollout).subscribe(steward.on_decision, reconciler.on_decision)
         records.changes(ZoneAssignment).subscribe(steward.on_decision, reconciler.on_decision)
+        records.changes(ZoneAssignment).subscribe(replication.on_assignment)
         records.changes(NodeRecord).subscribe(announcer.on_record, steward.review_all)
         records.changes(NodeLabels).subscribe(renewer.on_labels)
         records.changes(NodeProfiles).subscribe(profiles.on_profiles, profile_publisher.on_profiles)
@@ -548,7 +599,9 @@ class Agent:
         table.updated.subscribe(publisher.touch)
         table.changed.subscribe(shedder.on_tasks, publisher.touch, reservations.on_tasks, supervisor.replan)
         table.changed.subscribe(round_trips.on_tasks)
-        blob_store.stored.subscribe(replication.mark)
+        blob_store.wanted.subscribe(replication.on_wanted)
+        blob_store.damaged.subscribe(replication.mark)
+        keys.added.subscribe(replication.on_wanted)
         recent.sampled.subscribe(
             calibrator.on_usage, estimator.on_usage, reservations.on_usage, peaks.on_usage
         )
@@ -574,6 +627,7 @@ class Agent:
         records.replay(NodeProfiles, profile_publisher.on_profiles)
         records.replay(Release, profiles.on_release)
         records.replay(Topology, distances.on_graph)
+        records.replay(Request, keys.on_request)
         records.replay(Request, replication.on_request)
         records.replay(Release, selector.on_release)
         records.replay(ControllerRecord, controller.on_controller)
@@ -593,10 +647,16 @@ class Agent:
         router.add(calls.REGISTER, homes.on_register)
         router.add(calls.PUBLISH, topology.on_publish)
         router.add(calls.READ_TOPOLOGY, topology.on_read_topology)
-        router.add(calls.STORE_BLOB, blob_store.on_store)
-        router.add(calls.READ_BLOB, blob_store.on_read)
-        router.add(calls.FIND_HOLDERS, transfers.on_find_anywhere)
-        router.add(calls.DOWNLOAD_BLOB, transfers.on_download)
+        router.add(calls.READ_BLOB_STATUS, blob_store.on_status)
+        router.add(calls.READ_CHUNKS, blob_store.on_read)
+        router.add(calls.FETCH_BLOB, transfers.on_fetch)
+        router.add(calls.STORE_CHUNKS, blob_service.on_store)
+        router.add(calls.UPLOAD_CHUNKS, blob_service.on_upload_anywhere)
+        router.add(calls.LOCATE_BLOB, blob_service.on_locate)
+        router.add(calls.PULL_CHUNKS, blob_service.on_download)
+        router.add(calls.READ_KEYS, key_exchange.on_read)
+        router.add(calls.STORE_KEYS, key_exchange.on_store)
+        router.add(calls.FIND_HOLDERS, holders.on_find_anywhere)
         router.add(learning_calls.TRAIN, learner.on_train)
         router.add(learning_calls.EVALUATE, learner.on_evaluate)
         router.add(learning_calls.END_ROUND, learner.on_end_round)
@@ -636,9 +696,12 @@ class Agent:
 
         # Who answers for this zone alone, when this node or another zone asks.
         for_zone.add(calls.READ_HOME_RECORD, homes.on_read_home_record)
-        for_zone.add(calls.FIND_HOLDERS, transfers.on_find)
-        for_zone.add(calls.UPLOAD_BLOB, transfers.on_upload)
-        for_zone.add(calls.FETCH_BLOB, transfers.on_fetch)
+        for_zone.add(calls.FIND_HOLDERS, holders.on_find)
+        for_zone.add(calls.UPLOAD_CHUNKS, blob_service.on_upload)
+        for_zone.add(calls.FIND_BLOB, blob_service.on_locate)
+        for_zone.add(calls.DOWNLOAD_CHUNKS, blob_service.on_download)
+        for_zone.add(calls.UPLOAD_KEYS, key_exchange.on_upload)
+        for_zone.add(calls.FIND_KEYS, key_exchange.on_find)
         for_zone.add(calls.LIST_BLOBS, replication.on_list)
         for_zone.add(calls.EXCHANGE_STATUS, exchange.on_exchange)
         for_zone.add(calls.ASK_ZONE, cross_zone.on_ask_zone)
@@ -685,6 +748,8 @@ class Agent:
     async def start(self) -> None:
         self.records.receive(self._enrolment.first_contacts, source="")
         await self._announcer.announce()
+        await self._migration.begin()
+        await self._replication.begin()
         await self._recovery.begin()
         await self._supervisor.adopt()
         if self._outbound:

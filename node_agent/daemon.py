@@ -15,6 +15,7 @@ from fogorch.security.signing import Trust
 from fogorch.spec.accelerators import Accelerator
 from fogorch.spec.addresses import Address
 from node_agent.agent import Agent
+from node_agent.blobs.disk import FileChunkDisk
 from node_agent.clock import Clock
 from node_agent.docker.api import call_on_loop
 from node_agent.doctor.agent_process import AgentProcess
@@ -72,6 +73,7 @@ async def serve(
             runtime=runtime,
             meter=HostMeter(folder.path, machine.cpu_millis, machine.memory_bytes),
             store=store,
+            chunk_disk=cleanup.enter_context(closing(FileChunkDisk(folder.path / "blobs"))),
             archive=cleanup.enter_context(closing(archive)),
             worker=worker,
             post=http_post,

@@ -26,7 +26,7 @@ from node_agent.runtime.watchdogs import WatchdogHandle, Watchdogs
 from node_agent.volumes.storage import image_volumes_in
 
 _OWN_FILES = (
-    *("files", "processes", "models", "samples.sqlite*", "state.sqlite*", "state.count"),
+    *("blobs", "files", "processes", "models", "samples.sqlite*", "state.sqlite*", "state.count"),
     *("admin.toml", "joining.toml", "node.spare.toml", "node.toml"),
 )
 """The data folder may hold other files too. The identity goes last, so that a purge can be repeated."""

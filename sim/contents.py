@@ -5,9 +5,8 @@ import posixpath
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import NamedTuple
 
-from fogorch.codec import wire
 from fogorch.errors import EngineError
-from fogorch.spec.bundles import Bundle
+from fogorch.spec.bundles import BundleReader
 from fogorch.spec.stack import Mount
 from node_agent.runtime.interface import Launch, Output
 
@@ -26,10 +25,12 @@ class SimFiles(dict[BundleLocation, dict[str, bytes]]):
         self._written: dict[BundleLocation, dict[str, bytes]] = {}
 
     def place(self, launch: Launch, mount: Mount) -> list[str]:
-        if mount.blob and mount.blob not in launch.blobs:
+        if mount.blob and mount.blob not in launch.bundles:
             raise EngineError(f"cannot place the files of {launch.name}: ./{mount.source} has not arrived")
-        files = wire.decode(Bundle, launch.blobs[mount.blob]).files if mount.blob else ()
-        wanted = {file.path: file.content for file in files if not file.is_folder}
+        wanted = {}
+        if mount.blob:
+            reader = BundleReader(launch.bundles[mount.blob])
+            wanted = {f.path: b"".join(reader.content_of(f)) for f in reader.files if not f.is_folder}
         place = BundleLocation(launch.key.stack, launch.key.replica, mount.source)
         found, written, left = self.setdefault(place, {}), self._written.setdefault(place, {}), []
         for path in sorted({*wanted, *written}):

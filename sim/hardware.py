@@ -1,7 +1,7 @@
 """A simulated machine's clock, disk, meter and worker."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from random import Random
 from typing import Any, TypeVar
 
@@ -94,6 +94,40 @@ class SimStore:
         for listener in self.on_written:
             listener(changes)
         await sleep(self._rng.uniform(*self.half_write_s))
+
+
+class SimChunkDisk:
+    """It takes no time, and is full whenever the store on the same disk is."""
+
+    def __init__(self, store: SimStore) -> None:
+        self.files: dict[tuple[str, bytes], bytes] = {}
+        self._store = store
+
+    async def run(self, work: Callable[[], R]) -> R:
+        return work()
+
+    def spaces(self) -> list[str]:
+        return sorted({space for space, _ in self.files})
+
+    def chunks(self, space: str) -> Iterator[tuple[bytes, int]]:
+        return ((digest, len(chunk)) for (its, digest), chunk in self.files.items() if its == space)
+
+    def size_of(self, space: str, digest: bytes) -> int:
+        return len(self.files.get((space, digest), b""))
+
+    def read(self, space: str, digest: bytes, offset: int, length: int) -> bytes:
+        return self.files.get((space, digest), b"")[offset : offset + length]
+
+    def write(self, space: str, chunks: Mapping[bytes, bytes], spare_bytes: int) -> None:
+        if self._store.is_full:
+            raise StoreError("the disk is full")
+        self.files |= {(space, digest): chunk for digest, chunk in chunks.items()}
+
+    def remove(self, space: str, digest: bytes) -> None:
+        self.files.pop((space, digest), None)
+
+    def remove_space(self, space: str) -> None:
+        self.files = {key: chunk for key, chunk in self.files.items() if key[0] != space}
 
 
 class SimArchive(Archive):

@@ -15,7 +15,7 @@ from node_agent.runtime.interface import ContainerKey
 from node_agent.settings import Settings
 from node_agent.task_table.table import LOCAL_TASKS
 from sim.engine import SimEngine
-from sim.hardware import SimArchive, SimClock, SimMeter, SimStore, SimWorker
+from sim.hardware import SimArchive, SimChunkDisk, SimClock, SimMeter, SimStore, SimWorker
 from sim.network import Network, SimTransport
 from sim.oom_killer import OomKiller
 
@@ -41,6 +41,7 @@ class Machine:
         self.name = self.identity.name
         self.clock = SimClock(network.loop)
         self.store = SimStore(rng)
+        self.chunk_disk = SimChunkDisk(self.store)
         self.engine = SimEngine(rng)
         self.oom_killer = OomKiller(self.engine, self.clock)
         self.meter = SimMeter(capacity, self.oom_killer)
@@ -72,6 +73,7 @@ class Machine:
             runtime=self.engine,
             meter=self.meter,
             store=self.store,
+            chunk_disk=self.chunk_disk,
             archive=self.archive,
             worker=self.worker,
             post=self.post,

@@ -5,6 +5,7 @@ under `NetworkConditions` is harsher: it fails the call.
 """
 
 import asyncio
+import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Generator
 from contextlib import suppress
@@ -28,6 +29,7 @@ from sim.site_graph import SiteGraph
 
 _SAMPLE = 31
 _DONE = object()
+_FRAMING, _HEADER_BYTES = 1.05, 200
 _RESEND_S, _GIVE_UP_S = 0.2, 120
 
 
@@ -53,6 +55,31 @@ class PendingCall:
     outcome: asyncio.Future[Any]
 
 
+class SlowLink:
+    """The one link between some nodes and all others, users included. Each direction has one queue.
+
+    `carried_bytes` counts both directions, with what TCP, TLS and gRPC would add.
+    """
+
+    def __init__(self, inside: Collection[str], bytes_per_s: float) -> None:
+        self.inside, self.bytes_per_s = inside, bytes_per_s
+        self.carried_bytes = 0
+        self.longest_wait_s = 0.0
+        """The longest that a message has had to wait for those before it."""
+        self._free_at = {True: 0.0, False: 0.0}
+
+    def delay_s(self, source: str, target: str, size_bytes: int, now: float) -> float:
+        """Queues a message, and returns how long it takes to cross."""
+        if (is_inbound := target in self.inside) == (source in self.inside):
+            return 0.0
+        size_bytes = round(_FRAMING * size_bytes) + _HEADER_BYTES
+        wait_s = max(0.0, self._free_at[is_inbound] - now)
+        self._free_at[is_inbound] = now + wait_s + size_bytes / self.bytes_per_s
+        self.carried_bytes += size_bytes
+        self.longest_wait_s = max(self.longest_wait_s, wait_s)
+        return self._free_at[is_inbound] - now
+
+
 class Network:
     """With `encoded`, every message passes through protobuf as it would on a wire. That is slower."""
 
@@ -63,6 +90,7 @@ class Network:
         """No message gets from the first name to the second."""
         self.islands: list[Collection[str]] = []
         """No message gets onto an island or off it. Users are not at any site, so theirs still do."""
+        self.slow_links: list[SlowLink] = []
         self.calls: Counter[str] = Counter()
         self.answered: Counter[str] = Counter()
         """How many calls each node has answered."""
@@ -98,6 +126,11 @@ class Network:
         if trip_s is None or not listener or not listener.router:
             raise UnreachableError(f"{peer.address} cannot be reached")
         return await listener.router.open(call, caller, opening)
+
+    def slow_down(self, inside: Collection[str], bytes_per_s: float = math.inf) -> SlowLink:
+        """Puts those nodes behind one link, while it is in `slow_links`. By default it only counts."""
+        self.slow_links.append(link := SlowLink(inside, bytes_per_s))
+        return link
 
     def reset_counts(self) -> None:
         for counter in (self.calls, self.answered, self.sent_bytes):
@@ -151,7 +184,8 @@ class Network:
         if not route:
             return self._set_timer(pending)
         delay_s, loss, bytes_per_s = route
-        if (pending.stands_for or bytes_per_s) and not isinstance(message, FogorchError):
+        data = b""
+        if (pending.stands_for or bytes_per_s or self.slow_links) and not isinstance(message, FogorchError):
             data = wire.encode(message)
             self.sent_bytes[pending.call.name] += pending.stands_for * len(data)
             delay_s += len(data) / bytes_per_s if bytes_per_s else 0
@@ -164,6 +198,8 @@ class Network:
         is_cut = (self.cuts or self.islands) and self._is_cut(source, target)
         if is_cut or (conditions.loss and random() < conditions.loss):
             return self._set_timer(pending)
+        for link in self.slow_links:
+            delay_s += link.delay_s(source, target, len(data), self.loop.now)
         resend_s = _RESEND_S + 2 * route.delay_s
         while loss and random() < loss and resend_s < _GIVE_UP_S:
             delay_s, resend_s = delay_s + resend_s, 2 * resend_s

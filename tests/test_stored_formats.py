@@ -12,14 +12,14 @@ from fogorch.client.local_state import LocalState
 from fogorch.codec import wire
 from fogorch.codec.tags import TAGS
 from fogorch.learning.estimator.files import read_model
-from fogorch.records.blobs import unpack, unseal_key
 from fogorch.rpc.joining import pending_key
 from fogorch.security.config import Config
+from fogorch.security.encryption import Cipher, unseal
 from fogorch.security.identity import Credentials, key_to_pem
 from fogorch.security.signing import Trust
 from fogorch.serving.store import ModelStore
 from fogorch.serving.twin.mappings import read_mappings
-from node_agent.blobs.store import BLOB_INDEX, BLOBS
+from node_agent.blobs.migration import OLD_BLOBS, OLD_KEYS
 from node_agent.monitor.archive_repair import open_archive
 from node_agent.store.records import RECORDS
 from node_agent.task_table.table import LOCAL_TASKS
@@ -79,8 +79,9 @@ def test_every_row_that_a_fleet_has_stored_opens_under_its_own_key():
             assert Trust(credentials.authority).verify(kinds[signed.kind], signed).key == key
         for local in rows[LOCAL_TASKS].values():
             assert local.group.revision == local.task.revision
-        for name, blob in rows[BLOBS].items():
-            contents.add(unpack(blob, unseal_key(rows[BLOB_INDEX][name].key, name, credentials.key)))
+        for name, blob in rows[OLD_BLOBS].items():
+            key = unseal(rows[OLD_KEYS][name].key, credentials.key, f"parcel {name}")
+            contents.add(Cipher(key).decrypt(blob.data))
     assert b"correct horse" in contents
 
 

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import typer
@@ -15,9 +15,12 @@ from fogorch.cli.output import print_json, remark, say, warn, warn_of_silence
 from fogorch.client import Client, InputError, MoveInfo, RebalanceError, Receipt, TaskInfo, read_compose
 from fogorch.client.waiting import describe
 from fogorch.spec.durations import parse_duration
+from fogorch.spec.resources import format_size
 from fogorch.text import counted
 
 app = typer.Typer()
+
+_PROGRESS_EVERY_S = 2.0
 
 Wait = Annotated[bool, typer.Option("--wait", help="Show progress, and return once the change is in effect.")]
 
@@ -66,7 +69,14 @@ def deploy(
     }
     client = connect(via)
     if not dry_run:
-        _report(client, client.deploy(compose, **options), "deployed", wait, timeout, json)
+        _report(
+            client,
+            client.deploy(compose, **options, on_progress=_upload_reporter()),
+            "deployed",
+            wait,
+            timeout,
+            json,
+        )
         return
     preview = client.preview(compose, **options)
     warn(preview.warnings)
@@ -212,6 +222,20 @@ def rm(
     client = connect(via)
     done = "removed with its data" if volumes else "removed"
     _report(client, client.remove(stack, volumes=volumes), done, wait, timeout, json)
+
+
+def _upload_reporter() -> Callable[[int, int], None]:
+    """An upload that is over within moments says nothing."""
+    started_at = shown_at = time.monotonic()
+
+    def show(done_bytes: int, total_bytes: int) -> None:
+        nonlocal shown_at
+        if (now := time.monotonic()) - shown_at >= _PROGRESS_EVERY_S:
+            shown_at = now
+            done, total = format_size(done_bytes), format_size(total_bytes)
+            remark(f"{now - started_at:5.1f} s  uploading: {done} of {total}")
+
+    return show
 
 
 def _report(client: Client, receipt: Receipt, done: str, wait: bool, timeout_s: float, json: bool) -> None:

@@ -20,6 +20,7 @@ _BUILT_IN = {
     "models": "models",
     "federation": "federation.command",
     **dict.fromkeys(("taint", "cordon", "drain", "uncordon", "token", "node"), "nodes"),
+    "zone": "zones",
     **dict.fromkeys(("backup", "restore"), "backups"),
     **dict.fromkeys(("user", "users", "audit"), "users"),
     "topology": "topology.command",

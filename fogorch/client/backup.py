@@ -1,24 +1,25 @@
 """Makes a backup of a cluster, and restores one."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fogorch.client.blob_uploader import BlobUploader
+from fogorch.blobs.keys import root_of
+from fogorch.client import blob_transfers
+from fogorch.client.key_client import KeyClient
 from fogorch.client.nodes import list_nodes
 from fogorch.client.record_client import RecordClient
-from fogorch.errors import FogorchError, InputError, NotFoundError, ProtocolError, UnreachableError
-from fogorch.records.backups import Backup, BackupOrder, BackupPage, SavedBlob, check_passphrase, check_target
+from fogorch.errors import FogorchError, InputError, NotFoundError
+from fogorch.records.backups import Backup, BackupOrder, BackupPage, SavedKey, check_passphrase, check_target
 from fogorch.records.bindings import Binding, Stage
-from fogorch.records.blobs import Audience, BlobRequest, blobs_of, unseal_key
+from fogorch.records.blobs import Audience
 from fogorch.records.requests import Request
 from fogorch.records.rollouts import PastVersion
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Nothing
 from fogorch.security.encryption import unsealed_authority
 from fogorch.security.identity import key_to_pem, to_der
-from fogorch.security.signing import Signed
+from fogorch.security.signing import Signed, Verified
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,41 +42,47 @@ def back_up(records: RecordClient, path: Path, passphrase: str) -> BackupReport:
     order = records.sign(BackupOrder(made_at))
     authority = unsealed_authority(connection.call(calls.CERTIFY, order).authority_key, records.credentials)
     saved = [page for zone in sorted({node.zone for node in nodes.nodes}) for page in pages(records, zone)]
-    requests, saved_blobs = _requests(records, saved), []
+    requests, keys, needed = _requests(records, saved), list[SavedKey](), set[str]()
     gaps = [f"{zone} does not answer" for zone in nodes.unreachable]
-    past = records.of_kind(PastVersion, contents(saved))
-    for name, request in requests.items():
-        needed = blobs_of(name, request.home, request.specs)
-        groups = (group for version in past if version.stack.name == name for group in version.stack.groups)
-        for blob, audience in (blobs_of(name, request.home, groups) | needed).items():
-            if saved_blob := _retrieve(records, order, request, blob, audience):
-                saved_blobs.append(saved_blob)
-            elif blob in needed:
-                gaps.append(f"no node that answers has all the files and secrets of {name}")
+    past, key_client = records.of_kind(PastVersion, contents(saved)), KeyClient(records)
+    for name, entry in requests.items():
+        request, stacks = entry.record, [version.stack for version in past if version.stack.name == name]
+        groups = (*(group for stack in stacks for group in stack.groups), *request.specs)
+        audiences = {
+            (each, Audience(name, request.home, g.constraints)): None for g in groups for each in g.key_names
+        }
+        found = key_client.collect(request, entry.signed, {each: None for each, _ in audiences}, stacks)
+        keys += (SavedKey(audience, each, found[each]) for each, audience in audiences if each in found)
+        needed |= (own := _key_names(request))
+        if own - found.keys():
+            gaps.append(f"no node that answers has all the keys of {name}")
+    blobs, download = set[str](), blob_transfers.Download(connection)
+
+    def chunks() -> Iterator[bytes]:
+        for each in (each for each in keys if root_of(each.name) and each.name not in blobs):
+            request = requests[each.audience.stack].record
+            try:
+                yield from download.chunks(each.audience, each.name, (request.home, *request.blob_zones))
+                blobs.add(each.name)
+            except NotFoundError as error:
+                gaps.extend([str(error)] if each.name in needed else [])
+
     backup = Backup(
-        made_at, to_der(authority.certificate), key_to_pem(authority.key), tuple(saved), tuple(saved_blobs)
+        made_at, to_der(authority.certificate), key_to_pem(authority.key), tuple(saved), (), tuple(keys)
     )
-    if gaps and is_replacing:
-        path = path.with_name(f"{path.name}.partial")
-    backup.write(path, passphrase)
+    written = path.with_name(f"{path.name}.partial") if is_replacing else path
+    backup.write(written, passphrase, chunks())
+    path = written if gaps else written.replace(path)
     zones = tuple(dict.fromkeys(page.zone for page in saved))
-    return BackupReport(
-        str(path), made_at, zones, tuple(requests), len(saved_blobs), tuple(dict.fromkeys(gaps))
-    )
+    return BackupReport(str(path), made_at, zones, tuple(requests), len(blobs), tuple(dict.fromkeys(gaps)))
 
 
 def restore(records: RecordClient, path: Path, passphrase: str) -> BackupReport:
-    """Blobs go first, as in a deploy."""
-    backup, uploader, gaps = Backup.read(path, passphrase), BlobUploader(records), []
+    """Blobs and keys go first, as in a deploy."""
+    backup, restored = Backup.read(path, passphrase), []
     if backup.certificate != to_der(records.credentials.authority):
         raise InputError(f"{path} is of another cluster; start its first node with `fogorch agent --restore`")
-    blobs, restored = 0, []
-    for saved_blob in backup.saved_blobs:
-        try:
-            uploader.upload(saved_blob.blob, saved_blob.key)
-            blobs += 1
-        except FogorchError as error:
-            gaps.append(f"{saved_blob.blob.audience.stack}: {error}")
+    blobs, gaps = _restore_blobs(records, backup, path)
     zones = {node.zone for node in list_nodes(records.connection)}
     for page in backup.pages:
         if page.zone in zones:
@@ -84,11 +91,37 @@ def restore(records: RecordClient, path: Path, passphrase: str) -> BackupReport:
         else:
             gaps.append(f"zone {page.zone} has no node that answers")
     done = tuple(dict.fromkeys(page.zone for page in restored))
-    stacks = tuple(name for name, request in _requests(records, restored).items() if request.home in done)
+    stacks = tuple(name for name, entry in _requests(records, restored).items() if entry.record.home in done)
     for name in stacks:
         if not records.look_up(name).signed:
             gaps.append(f"{name} was signed with a key that has been revoked since; deploy its file again")
     return BackupReport(str(path), backup.made_at, done, stacks, blobs, tuple(dict.fromkeys(gaps)))
+
+
+def _restore_blobs(records: RecordClient, backup: Backup, path: Path) -> tuple[int, list[str]]:
+    """Returns how many there were, and the gaps. What only a past version names is no gap."""
+    requests = _requests(records, list(backup.pages)).values()
+    needed = {name for entry in requests for name in _key_names(entry.record)}
+    blobs, gaps, keys, key_client = set[str](), [], dict[Audience, dict[str, bytes]](), KeyClient(records)
+    with backup.chunks(path) as read:
+        for each in backup.keys:
+            keys.setdefault(each.audience, {})[each.name] = each.key
+            try:
+                if root_of(each.name) and each.name not in blobs:
+                    blob_transfers.upload(records.connection, each.audience, each.name, read, lambda _: None)
+                    blobs.add(each.name)
+            except FogorchError as error:
+                gaps += [f"{each.audience.stack}: {error}"] if each.name in needed else []
+    for audience, its_keys in keys.items():
+        try:
+            key_client.hand_over(audience, its_keys)
+        except FogorchError as error:
+            gaps += [f"{audience.stack}: {error}"] if needed & its_keys.keys() else []
+    return len(blobs), gaps
+
+
+def _key_names(request: Request) -> set[str]:
+    return {name for group in request.specs for name in group.key_names}
 
 
 def _with_vouchers(records: RecordClient, page: BackupPage) -> BackupPage:
@@ -116,21 +149,8 @@ def pages(records: RecordClient, zone: str) -> Iterator[BackupPage]:
         after = page.after
 
 
-def _requests(records: RecordClient, pages: list[BackupPage]) -> dict[str, Request]:
+def _requests(records: RecordClient, pages: list[BackupPage]) -> dict[str, Verified[Request]]:
     """The newest request of each stack that has not been removed."""
     found = (records.verified(Request, s) for s in contents(pages) if s.is_a(Request))
-    newest = {entry.record.stack.name: entry.record for entry in sorted(found, key=lambda entry: entry.order)}
-    return {name: request for name, request in sorted(newest.items()) if not request.deleted}
-
-
-def _retrieve(
-    records: RecordClient, order: Signed, request: Request, name: str, audience: Audience
-) -> SavedBlob | None:
-    for zone in dict.fromkeys([*request.blob_zones, request.home]):
-        with suppress(NotFoundError, UnreachableError, ProtocolError):
-            found = records.connection.call(
-                calls.DOWNLOAD_BLOB, BlobRequest(name, audience, order, zone=zone)
-            )
-            if found.blob and found.blob.name == name:
-                return SavedBlob(found.blob, unseal_key(found.key, name, records.credentials.key))
-    return None
+    newest = {entry.record.stack.name: entry for entry in sorted(found, key=lambda entry: entry.order)}
+    return {name: newest[name] for name in sorted(newest) if not newest[name].record.deleted}

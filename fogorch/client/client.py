@@ -23,6 +23,7 @@ from fogorch.client import (
     stack_change,
     tokens,
     waiting,
+    zone_settings,
 )
 from fogorch.client.accounts import User
 from fogorch.client.backup import BackupReport
@@ -124,6 +125,7 @@ class Client:
         with_registry_auth: bool = False,
         voters: Sequence[str] = (),
         allow_empty: bool = False,
+        on_progress: Callable[[int, int], None] = lambda done_bytes, total_bytes: None,
     ) -> Receipt:
         """Deploys a Compose file, or updates what has changed in it. Returns once the request is durable.
 
@@ -131,8 +133,10 @@ class Client:
         `pin`, each image is fixed to the digest that its registry has now. `with_registry_auth` sends what
         `docker login` has stored along. `voters` are the nodes that grant the leases of fenced services.
         With `allow_empty`, a service may start on empty storage while the data that it had is left behind.
+        `on_progress` is told how many bytes of the files to upload have arrived, and how many there are.
         """
-        return Deployment(self._records, source, zone, pin, with_registry_auth, voters, allow_empty).submit()
+        deployment = Deployment(self._records, source, zone, pin, with_registry_auth, voters, allow_empty)
+        return deployment.submit(on_progress)
 
     def preview(
         self,
@@ -383,6 +387,10 @@ class Client:
     def label(self, node: str, labels: Mapping[str, str], *, remove: Collection[str] = ()) -> dict[str, str]:
         """Sets and removes labels, and returns all. Work that they now rule out moves away if it can."""
         return nodes.relabel(self._records, node, labels, several(remove))
+
+    def set_zone(self, zone: str, *, bytes_per_s: int) -> None:
+        """Limits how fast files and secrets enter and leave the zone, together. 0 lifts the limit."""
+        zone_settings.set_rate(self._records, zone, bytes_per_s)
 
     def promote(self, node: str) -> None:
         """Has the node fetch the authority's key, and so become a signer. That cannot be undone."""

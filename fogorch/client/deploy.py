@@ -3,31 +3,34 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from fogorch.client import request_edits
-from fogorch.client.blob_uploader import BlobUploader
 from fogorch.client.connection import Connection
 from fogorch.client.differences import Change, compare
 from fogorch.client.images import ImageResolver
+from fogorch.client.key_client import KeyClient
 from fogorch.client.nodes import list_nodes
 from fogorch.client.record_client import Receipt, RecordClient, StackState
+from fogorch.client.sealing import Sealer, is_plain
 from fogorch.client.stack_change import StackChange
 from fogorch.errors import FogorchError, InputError, NotFoundError, UnreachableError
 from fogorch.records.bids import BidRequest, Caveat
-from fogorch.records.blobs import Audience, Blob, pack
+from fogorch.records.blobs import Audience
 from fogorch.records.requests import ChangeKind, Request
+from fogorch.records.rollouts import PastVersion, past_version_keys
 from fogorch.rpc import calls
 from fogorch.rpc.messages import BidQuery
 from fogorch.rpc.reports import Placement
 from fogorch.security.logins import login_for
+from fogorch.spec.bundles import InMemory
 from fogorch.spec.names import check_name, several, suggestion
 from fogorch.spec.ranking import rank
 from fogorch.spec.resources import Resources
-from fogorch.spec.stack import Group, Service, Stack, explain_cloning
+from fogorch.spec.stack import Group, Mount, MountKind, Service, Stack, explain_cloning
 
 if TYPE_CHECKING:
     from fogorch.compose import ComposeFile
@@ -63,31 +66,33 @@ class Deployment:
         from fogorch.compose import ComposeFile, read_compose  # Few commands need the reader.
 
         compose = source if isinstance(source, ComposeFile) else read_compose(source)
-        self._records, self._uploader = records, BlobUploader(records)
-        self._blobs: dict[str, tuple[Blob, bytes]] = {}
+        self._records, key_client = records, KeyClient(records)
         state = _look_up(records, compose.stack, zone)
         records.check_deletions(state, state.submitted)  # Before any upload, and for a preview too.
+        sealer = self._sealer = Sealer(records, key_client, state)
+        self._signed_last, state = state.request, sealer.sealed_state()
         last = self._last = state.request
-        images = ImageResolver(records, self._uploader, last)
+        images = ImageResolver(records, key_client, last)
+
+        def stored(mount: Mount, service: Service, group: Group) -> Mount:
+            is_secret = mount.kind is MountKind.SECRET
+            content = InMemory(compose.blobs[mount.blob]) if is_secret else compose.bundles[mount.blob]
+            return replace(mount, blob=sealer.blob(content, service.name, group))
 
         def prepared(service: Service, group: Group) -> Service:
             audience = Audience(compose.name, last.home, group.constraints)
             login = login_for(service.image) if with_registry_auth and service.image else b""
-            mounts = (
-                replace(m, blob=self._pack(compose.blobs[m.blob], audience)) if m.blob else m
-                for m in service.mounts
-            )
             return replace(
-                service,
-                mounts=tuple(mounts),
-                login=self._pack(login, audience) if login else "",
+                sealer.sealed(service, group),
+                mounts=tuple(stored(m, service, group) if m.blob else m for m in service.mounts),
+                login=sealer.blob(InMemory(login), service.name, group) if login else "",
                 pin=images.pin(service, audience, login, pins=pin) if service.image else None,
             )
 
         groups = (
             replace(g, services=tuple(prepared(s, g) for s in g.services)) for g in compose.stack.groups
         )
-        stack = replace(compose.stack, groups=tuple(groups))
+        stack = sealer.with_keys(replace(compose.stack, groups=tuple(groups)))
         self._change = StackChange(records, state, images.declared, accepts_loss=allow_empty)
         rebuilt = [task.service for task in self._change.tasks if task.is_image_outdated]
         self._draft = replace(
@@ -113,24 +118,30 @@ class Deployment:
     def preview(self) -> Preview:
         placements = self._records.connection.call(calls.PREVIEW, replace(self._draft, moves=())).placements
         changes = compare(self._last.stack, self._draft.stack)
-        return Preview(changes, placements, (*self._warnings, *self._change.warnings))
+        return Preview(changes, placements, (*self._warnings, *self._sealer.warnings, *self._change.warnings))
 
-    def submit(self) -> Receipt:
-        kept = [self._uploader.upload(blob, key) for blob, key in self._blobs.values()]
-        if any(copies == 1 for _, copies in kept):
+    def submit(self, on_progress: Callable[[int, int], None]) -> Receipt:
+        self._sealer.upload(on_progress)
+        signed, was_plain = self._signed_last, self._signed_last != self._last
+        receipt = self._change.submit(self._draft, ChangeKind.DEPLOY, is_deploy=True, anyway=was_plain)
+        if not receipt.changed:
+            self._sealer.hand_over(self._draft.stack)
+        if signed.counter > 1 and (was_plain or signed.deleted or not signed.protocol):
+            self._seal_history()
+        return replace(receipt, warnings=(*self._warnings, *self._sealer.warnings, *receipt.warnings))
+
+    def _seal_history(self) -> None:
+        """The past versions of release 0.1.0 mostly have the same passwords as the present one."""
+        records, name = self._records, self._last.stack.name
+        try:
+            for entry in records.find_all(PastVersion, past_version_keys(name), self._last.home):
+                if any(map(is_plain, entry.record.stack.services.values())):
+                    sealed = replace(entry.record, stack=self._sealer.sealed_past(entry.record.stack))
+                    records.submit([records.sign(sealed)])
+        except FogorchError as error:
             self._warnings.append(
-                "only one node holds some of the files and secrets; deploy again if it is lost"
+                f"the history of {name} still has an environment that any node can read: {error}"
             )
-        blob_zones = tuple(sorted({*self._draft.blob_zones, *(zone for zone, _ in kept)}))
-        receipt = self._change.submit(
-            replace(self._draft, blob_zones=blob_zones), ChangeKind.DEPLOY, is_deploy=True
-        )
-        return replace(receipt, warnings=(*self._warnings, *receipt.warnings))
-
-    def _pack(self, content: bytes, audience: Audience) -> str:
-        blob, key = pack(content, audience, self._records.credentials.key)
-        self._blobs[blob.name] = (blob, key)
-        return blob.name
 
 
 def _asks_for_copies(service: Mapping[str, Any]) -> bool:

@@ -49,6 +49,10 @@ def compare(old: Stack, new: Stack) -> tuple[Change, ...]:
 
 def _keys(service: Service, group: Group) -> Iterator[tuple[str, str]]:
     restart = f"{service.restart}:{service.max_restarts}".removesuffix(":0")
+    sealed = service.sealed
+    environment, webhook = (
+        (sealed.tags, sealed.webhook_tag) if sealed else (service.environment, service.webhook)
+    )
     plain: Mapping[str, object] = {
         "image": service.pinned_image,
         "registry credentials": _Secret(service.login),
@@ -84,11 +88,11 @@ def _keys(service: Service, group: Group) -> Iterator[tuple[str, str]]:
         "x-fogorch.on_anomaly": _listed(
             f"{each.kind}: {_listed(each.handlers)}" for each in service.on_anomaly
         ),
-        "x-fogorch.webhook": _Secret(service.webhook),
+        "x-fogorch.webhook": _Secret(webhook),
     }
     yield from ((key, v if isinstance(v, _Secret) else str(v)) for key, v in plain.items() if v)
     yield from service.options.items()
-    yield from ((f"environment.{name}", _Secret(value)) for name, value in service.environment.items())
+    yield from ((f"environment.{name}", _Secret(value)) for name, value in environment.items())
     yield from ((f"environment.{name}", _Secret()) for name in service.unset)
     joined = {attachment.network for attachment in service.networks}
     for network in (network for network in group.networks if network.key in joined):

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from fogorch.client.blob_uploader import BlobUploader
+from fogorch.client.key_client import KeyClient
 from fogorch.client.record_client import RecordClient
 from fogorch.errors import FogorchError
 from fogorch.records.blobs import Audience, ImageAnswer, ImageQuery, seal_login
@@ -23,12 +23,12 @@ class _Question(NamedTuple):
 class ImageResolver:
     """Serves one command, and asks about each image once."""
 
-    def __init__(self, records: RecordClient, uploader: BlobUploader, current: Request) -> None:
+    def __init__(self, records: RecordClient, key_client: KeyClient, current: Request) -> None:
         self.warnings: list[str] = []
         self.declared: dict[str, tuple[str, ...]] = {}
         """The volumes of each image, where a node could find that out."""
         self._records = records
-        self._uploader = uploader
+        self._key_client = key_client
         self._current = current
         self._answers: dict[_Question, ImageAnswer] = {}
 
@@ -64,12 +64,12 @@ class ImageResolver:
     ) -> ImageAnswer | None:
         """None if no node that may run the service has an engine."""
         if question not in self._answers:
-            node = next((n for n in self._uploader.holders(audience) if n.record.runtime != "process"), None)
+            node = next((n for n in self._key_client.readers(audience).alive if n.runtime != "process"), None)
             if not node:
                 return None
             image, wants_pin, is_local = question
-            sealed = seal_login(login, image, self._records.trust.key_of(node.signed))
-            query = ImageQuery(node.author.name, node.author.zone, image, sealed, not wants_pin, is_local)
+            sealed = seal_login(login, image, node.key)
+            query = ImageQuery(node.identity.name, node.identity.zone, image, sealed, not wants_pin, is_local)
             self._answers[question] = self._records.connection.call(calls.RESOLVE, query)
         if volumes := self._answers[question].volumes:
             self.declared[service.image] = volumes.paths

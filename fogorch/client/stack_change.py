@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from fogorch.client import history, image_volumes, request_edits, safeguards
-from fogorch.client.blob_uploader import BlobUploader
 from fogorch.client.image_volumes import Declared
 from fogorch.client.images import ImageResolver
+from fogorch.client.key_client import KeyClient
 from fogorch.client.nodes import meets_constraints
 from fogorch.client.origins import Origins
 from fogorch.client.record_client import Receipt, RecordClient, StackState
@@ -70,13 +70,16 @@ class StackChange:
             raise InputError(origins.stale_data[0])
         self._steps = origins.steps
         self.warnings += [*image_volumes.notices(stack, request.stack), *safeguards.swaps(stack, last)]
+        stack = _with_boxes_of(request, stack)
         return request_edits.redeployed(
             request, request_edits.with_generations(stack, request.stack, restarted)
         )
 
-    def submit(self, draft: Request, command: str, *, is_deploy: bool = False) -> Receipt:
+    def submit(
+        self, draft: Request, command: str, *, is_deploy: bool = False, anyway: bool = False
+    ) -> Receipt:
         """A deploy starts what has failed or was stopped by hand, even if the file is the same."""
-        anyway = is_deploy and any(task.awaits_deploy for task in self.tasks)
+        anyway |= is_deploy and any(task.awaits_deploy for task in self.tasks)
         receipt = self._records.revise(
             self._completed_state, draft, command, is_deploy=is_deploy, anyway=anyway, steps=self._steps
         )
@@ -105,6 +108,18 @@ class StackChange:
         return Origins(self.last, state.request.origins, state.bindings, self.tasks, self.refuse, fits)
 
 
+def _with_boxes_of(last: Request, stack: Stack) -> Stack:
+    """Keeps the keys of the specs that an update may go back to."""
+    lacking = {(group.constraints, name) for group in last.specs for name in group.key_names}
+    boxes = list(stack.key_boxes)
+    lacking -= {(box.constraints, name) for box in boxes for name in box.names}
+    for box in last.stack.key_boxes:
+        if found := lacking & {(box.constraints, name) for name in box.names}:
+            boxes.append(box)
+            lacking -= found
+    return replace(stack, key_boxes=tuple(boxes), secret=stack.secret or last.stack.secret)
+
+
 def scale(records: RecordClient, stack: str, replicas: Mapping[str, int]) -> Receipt:
     state = records.look_up_current(stack)
     scaled = request_edits.scaled(state.request.stack, replicas)
@@ -120,7 +135,7 @@ def roll_back(records: RecordClient, stack: str, version: int | None, *, use_exi
     state = records.look_up_known(stack)
     past = history.target(records, state, version)
     way_out = "to go back to the data that it had then, repeat this with --use-existing"
-    declared = ImageResolver(records, BlobUploader(records), state.request).inspect(past.stack)
+    declared = ImageResolver(records, KeyClient(records), state.request).inspect(past.stack)
     change = StackChange(records, state, declared, accepts_loss=use_existing, way_out=way_out)
     draft = change.draft(past.stack)
     for swap in safeguards.swaps(draft.stack, change.last):

@@ -24,6 +24,7 @@ from fogorch.compose.source import ComposeError, Place, absolute
 from fogorch.compose.uploads import Uploads
 from fogorch.compose.variables import Variables
 from fogorch.errors import InputError
+from fogorch.spec.bundles import Content
 from fogorch.spec.names import several
 from fogorch.spec.stack import Stack
 
@@ -34,7 +35,7 @@ PathName = str | os.PathLike[str]
 class ComposeFile:
     """Each warning is `file:line: text`. `resolved` is shaped like `docker compose config --format json`.
 
-    `blobs` has the content of bundles and secrets, under the names that mounts give in `blob`.
+    `blobs` has the secrets and `bundles` the relative mounts, under the names that mounts give in `blob`.
     `files` are those that were merged, in order.
     """
 
@@ -43,6 +44,7 @@ class ComposeFile:
     resolved: Mapping[str, Any] = field(repr=False)
     blobs: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     files: tuple[Path, ...] = ()
+    bundles: Mapping[str, Content] = field(default_factory=dict, repr=False)
 
     @property
     def name(self) -> str:
@@ -137,4 +139,6 @@ def _deployable(model: Node, scope: Scope, obstacles: list[ComposeError] | None 
             obstacles.append(error)
     with model.place.blamed():
         stack = Stack(model["name"].text(), () if obstacles else form_groups(members, warnings))
-    return ComposeFile(stack, tuple(warnings), as_compose_prints(model), uploads.blobs)
+    return ComposeFile(
+        stack, tuple(warnings), as_compose_prints(model), uploads.blobs, bundles=uploads.bundles
+    )

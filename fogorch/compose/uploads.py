@@ -7,22 +7,24 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
-from fogorch.codec import wire
+from fogorch.compose.bundled_files import BundledFiles
 from fogorch.compose.node import Node
 from fogorch.compose.schema import FROM_ENVIRONMENT
 from fogorch.compose.source import ComposeError, Warnings, absolute, named_file
 from fogorch.compose.values import Relative
-from fogorch.spec.bundles import MAX_BLOB_BYTES, MAX_FILES, MAX_STACK_BYTES, Bundle, File
+from fogorch.spec.bundles import MAX_FILES, MAX_SECRET_BYTES, MAX_STACK_BYTES, Bundle, File
 from fogorch.spec.resources import format_size
 
+_MAX_SECRETS_BYTES = 32 * 2**20
 _WAY_OUT = "put it on the node, and mount it by its absolute path"
 
 
 class Uploads:
-    """`blobs` has each content under its SHA-256."""
+    """`blobs` has the secrets, and `bundles` the relative mounts, each under its digest."""
 
     def __init__(self, folder: Path, services: Mapping[str, Node], warnings: Warnings) -> None:
         self.blobs: dict[str, bytes] = {}
+        self.bundles: dict[str, BundledFiles] = {}
         self.folder = folder
         self._warnings = warnings
         self._owners = _owners(services)
@@ -67,17 +69,20 @@ class Uploads:
         entries, size_bytes = [], 0
         for name, path, status in self._walk(top, source):
             size_bytes += 0 if stat.S_ISDIR(status.st_mode) else status.st_size
-            if size_bytes > MAX_BLOB_BYTES:
-                raise _too_large(source)
+            if size_bytes > MAX_STACK_BYTES:
+                raise _too_large(source, MAX_STACK_BYTES)
             entries.append((name, path, status))
-        files = []
+        self._count(size_bytes, source)
+        files, (uid, gid) = [], self._owners.get(source.text(), (0, 0))
         for name, path, status in entries:
-            is_folder = stat.S_ISDIR(status.st_mode)
-            with source.place.reading(path, f"; {_WAY_OUT}"):
-                content = b"" if is_folder else _read(path, status.st_size, source)
-            owner = self._owners.get(source.text(), (0, 0))
-            files.append(File(name, is_folder, content, status.st_mode & 0o777, *owner))
-        return self._add(wire.encode(Bundle(tuple(files))), source)
+            size_bytes, digest, is_folder = 0, b"", stat.S_ISDIR(status.st_mode)
+            if not is_folder:
+                with source.place.reading(path, f"; {_WAY_OUT}"), path.open("rb") as file:
+                    digest, size_bytes = hashlib.file_digest(file, "sha256").digest(), file.tell()
+            files.append(File(name, is_folder, b"", status.st_mode & 0o777, uid, gid, size_bytes, digest))
+        bundle = BundledFiles(Bundle(tuple(files)), [path for _, path, _ in entries])
+        self.bundles[bundle.digest.hex()] = bundle
+        return bundle.digest.hex()
 
     def _walk(self, top: Path, source: Node) -> Iterator[tuple[str, Path, os.stat_result]]:
         """In sorted order, with a folder before what is in it. The paths have no links."""
@@ -106,16 +111,19 @@ class Uploads:
                 waiting += [(prefix + each, real / each, above) for each in reversed(names)]
 
     def _add(self, content: bytes, source: Node) -> str:
-        if len(content) > MAX_BLOB_BYTES:
-            raise _too_large(source)
+        if len(content) > MAX_SECRET_BYTES:
+            raise _too_large(source, MAX_SECRET_BYTES)
         name = hashlib.sha256(content).hexdigest()
         if name not in self.blobs:
-            if self._total_bytes + len(content) > MAX_STACK_BYTES:
-                most = format_size(MAX_STACK_BYTES)
-                raise source.error(f"with {_called(source)}, the stack's files exceed {most}; {_WAY_OUT}")
-            self._total_bytes += len(content)
+            if len(content) + sum(map(len, self.blobs.values())) > _MAX_SECRETS_BYTES:
+                raise _too_much(source, "secrets and configs", _MAX_SECRETS_BYTES)
             self.blobs[name] = content
         return name
+
+    def _count(self, size_bytes: int, source: Node) -> None:
+        self._total_bytes += size_bytes
+        if self._total_bytes > MAX_STACK_BYTES:
+            raise _too_much(source, "files", MAX_STACK_BYTES)
 
 
 def _flaw(name: str, real: Path, inside: tuple[Path, ...], above: tuple[Path, ...]) -> str:
@@ -131,15 +139,19 @@ def _flaw(name: str, real: Path, inside: tuple[Path, ...], above: tuple[Path, ..
 
 
 def _read(path: Path, size_bytes: int, source: Node) -> bytes:
-    if size_bytes > MAX_BLOB_BYTES:
-        raise _too_large(source)
+    if size_bytes > MAX_SECRET_BYTES:
+        raise _too_large(source, MAX_SECRET_BYTES)
     with path.open("rb") as file:
-        return file.read(MAX_BLOB_BYTES + 1)
+        return file.read(MAX_SECRET_BYTES + 1)
 
 
-def _too_large(source: Node) -> ComposeError:
+def _too_large(source: Node, most_bytes: int) -> ComposeError:
+    return source.error(f"{_called(source)} is over {format_size(most_bytes)}, too large to send; {_WAY_OUT}")
+
+
+def _too_much(source: Node, what: str, most_bytes: int) -> ComposeError:
     return source.error(
-        f"{_called(source)} is over {format_size(MAX_BLOB_BYTES)}, too large to send; {_WAY_OUT}"
+        f"with {_called(source)}, the stack's {what} exceed {format_size(most_bytes)}; {_WAY_OUT}"
     )
 
 

@@ -1,26 +1,16 @@
-"""Bundles, secrets and registry credentials, as they travel and rest: encrypted, and named by their hash.
+"""How the chunks of blobs travel, and how a user asks a node about an image."""
 
-The hash covers who may read the blob, and its key is sealed together with its name. So a node that passes
-one on cannot widen its readers, and a node that runs a service gets exactly what the request's author sent.
-"""
-
-import hashlib
-import hmac
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from fogorch.codec import wire
-from fogorch.security.encryption import Cipher, seal, unseal
-from fogorch.security.identity import Key, key_to_pem
-from fogorch.security.signing import Signed
+from fogorch.security.encryption import seal, unseal
+from fogorch.security.identity import Key
+from fogorch.spec.resources import format_size
 from fogorch.spec.stack import Constraint, Group, Pin
 
 BLOB_COPIES = 3
-_PURPOSE = "parcel"
-"""It goes into the key that seals a blob's key, so it is part of the format."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,50 +22,117 @@ class Audience:
     constraints: tuple[Constraint, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Blob:
+    """As release 0.1.0 made them. Encoded, it is its own root chunk."""
+
     audience: Audience
     data: bytes = field(repr=False)
 
-    @cached_property
-    def name(self) -> str:
-        return hashlib.sha256(wire.encode(self)).hexdigest()
+
+@dataclass(frozen=True, slots=True)
+class ChunkRef:
+    """`tree_bytes` counts the chunk and all below it."""
+
+    digest: bytes
+    size_bytes: int
+    tree_bytes: int
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.tree_bytes == self.size_bytes
 
 
 @dataclass(frozen=True, slots=True)
-class BlobUpload:
-    """For the nodes of `zone` that `keys` has a sealed key for.
-
-    Without the blob, it asks who has it already.
-    """
-
-    name: str
-    audience: Audience
-    zone: str
-    keys: Mapping[str, bytes]
-    blob: Blob | None = None
+class ChunkIndex:
+    children: tuple[ChunkRef, ...]
+    keys: bytes
 
 
 @dataclass(frozen=True, slots=True)
-class BlobRequest:
-    """`reader` is the node record of the node which is to read it, or an administrator's order for a backup.
+class ChunkRange:
+    digest: bytes
+    offset: int
+    length: int
 
-    With `size_only`, the answer has only its size.
+
+@dataclass(frozen=True, slots=True)
+class ChunkPiece:
+    """`data` is from `offset` on, in a chunk of `size_bytes`."""
+
+    digest: bytes
+    offset: int
+    size_bytes: int
+    data: bytes = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class BlobQuery:
+    """`zone` is the one that is asked. `sources` are those that may have the blob, for a node to fetch it."""
+
+    audience: Audience
+    name: str
+    zone: str = ""
+    sources: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class BlobStatus:
+    """How much of a blob `node` has. It knows no sizes until it has the root.
+
+    A node that `has_others` of the same stack may have most of this one's chunks. A fetch that `is_stalled`
+    waits for a zone that is silent. `queue_s` is how long a piece may hold up a link. In the answer to an
+    upload, `missing` is what to send next, after `pause_s`, and `copies` counts the nodes that have the blob
+    or are fetching it.
     """
 
-    name: str
-    audience: Audience
-    reader: Signed
-    size_only: bool = False
-    node_labels: Signed | None = None
+    node: str
+    root_bytes: int = 0
+    done_bytes: int = 0
+    total_bytes: int = 0
+    is_complete: bool = False
+    has_others: bool = False
+    is_stalled: bool = False
+    queue_s: float = 0.0
+    missing: tuple[ChunkRange, ...] = ()
+    pause_s: float = 0.0
+    copies: int = 0
+
+    @property
+    def progress(self) -> str:
+        return f"{format_size(self.done_bytes)} of {format_size(self.total_bytes)}"
+
+
+@dataclass(frozen=True, slots=True)
+class ChunkQuery:
+    """A zone that is asked passes it to `node`."""
+
+    stack: str
+    ranges: tuple[ChunkRange, ...]
+    node: str = ""
     zone: str = ""
 
 
 @dataclass(frozen=True, slots=True)
-class BlobReply:
-    size_bytes: int
-    blob: Blob | None = None
-    key: bytes = b""
+class ChunkReply:
+    """It has data for each range, which is empty if the node lacks the chunk. The caller waits `pause_s`."""
+
+    data: tuple[bytes, ...] = field(repr=False)
+    pause_s: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class ChunkUpload:
+    """It goes to `node` in the stack's home, which chooses one if that is empty.
+
+    The answer says what is missing only if the upload `is_last` of what was missing before.
+    """
+
+    audience: Audience
+    name: str
+    pieces: tuple[ChunkPiece, ...] = ()
+    is_last: bool = True
+    node: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,24 +167,6 @@ class ImageAnswer:
     pin: Pin | None = None
     failure: str = ""
     volumes: ImageVolumes | None = None
-
-
-def pack(content: bytes, audience: Audience, author: Key) -> tuple[Blob, bytes]:
-    """Returns the blob and its key. The same content and user give the same blob, so nothing restarts."""
-    key = hmac.digest(key_to_pem(author).encode(), wire.encode(Blob(audience, content)), "sha256")
-    return Blob(audience, Cipher(key).encrypt(content)), key
-
-
-def unpack(blob: Blob, key: bytes) -> bytes:
-    return Cipher(key).decrypt(blob.data)
-
-
-def seal_key(key: bytes, name: str, reader: ec.EllipticCurvePublicKey) -> bytes:
-    return seal(key, reader, f"{_PURPOSE} {name}")
-
-
-def unseal_key(sealed: bytes, name: str, own: Key) -> bytes:
-    return unseal(sealed, own, f"{_PURPOSE} {name}")
 
 
 def seal_login(credentials: bytes, image: str, reader: ec.EllipticCurvePublicKey) -> bytes:

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Generic, TypeVar
 
 from fogorch.codec.wire import PACKAGE
-from fogorch.records import assignments, blobs, revocations, topology, users, zones
+from fogorch.records import assignments, blobs, keys, revocations, topology, users, zones
 from fogorch.records.backups import BackupPage
 from fogorch.records.bids import BidRequest
 from fogorch.records.requests import Request
@@ -72,8 +72,12 @@ READ_SLOT_AWARDS = Call("Peer", "ReadBallots", m.Query, m.SlotAwards)
 READ_EVENTS = Call("Peer", "ReadEvents", m.EventQuery, reports.EventReport)
 READ_USAGE = Call("Peer", "ReadUsage", m.UsageQuery, reports.UsageReport)
 REQUEST_LEASE = Call("Peer", "Plead", leases.LeaseRequest, leases.Vote)
-STORE_BLOB = Call("Peer", "Hold", blobs.BlobUpload, m.Stored)
-READ_BLOB = Call("Peer", "Share", blobs.BlobRequest, blobs.BlobReply)
+READ_BLOB_STATUS = Call("Peer", "ReadBlobStatus", blobs.BlobQuery, blobs.BlobStatus)
+FETCH_BLOB = Call("Peer", "FetchBlob", blobs.BlobQuery, blobs.BlobStatus)
+READ_CHUNKS = Call("Peer", "ReadChunks", blobs.ChunkQuery, blobs.ChunkReply)
+STORE_CHUNKS = Call("Peer", "StoreChunks", blobs.ChunkUpload, blobs.BlobStatus)
+READ_KEYS = Call("Peer", "ReadKeys", keys.KeyQuery, keys.KeyReply)
+STORE_KEYS = Call("Peer", "StoreKeys", keys.KeyUpload, m.Stored)
 INSPECT = Call("Peer", "Inspect", blobs.ImageQuery, blobs.ImageAnswer)
 READ_AUDIT = Call("Peer", "ReadDeeds", m.Query, reports.AuditReport)
 READ_ENROLMENT = Call("Peer", "ReadEnrolment", users.UserQuery, revocations.Certificates)
@@ -81,6 +85,8 @@ SIGN = Call("Peer", "Sign", Signed, m.SignerReply)
 
 SYNC_DIRECTORY = Call("Fleet", "Swap", zones.DirectorySync, zones.DirectorySync)
 DELIVER = Call("Fleet", "Deliver", zones.Envelope, zones.Reply)
+LOCATE_BLOB = Call("Fleet", "LocateBlob", blobs.BlobQuery, blobs.BlobStatus)
+PULL_CHUNKS = Call("Fleet", "PullChunks", blobs.ChunkQuery, blobs.ChunkReply)
 FORWARD = Call("Gateway", "Forward", zones.Envelope, zones.Reply)
 LIST_ZONES = Call("Gateway", "ListZones", m.Nothing, zones.ZoneRecords)
 LOCATE = Call("Gateway", "Locate", m.Query, zones.HomeLocation)
@@ -89,7 +95,6 @@ REQUEST_ZONE_BIDS = Call("Gateway", "Enquire", assignments.ZoneBidRequest, assig
 READ_HOME_RECORD = Call("Zone", "ReadCharter", m.Query, zones.HomeLocation)
 ASK_ZONE = Call("Zone", "Quote", BidRequest, assignments.ZoneBid)
 EXCHANGE_STATUS = Call("Zone", "Confer", assignments.ZoneStatus, assignments.ZoneStatus)
-FETCH_BLOB = Call("Zone", "Collect", blobs.BlobRequest, blobs.BlobReply)
 LIST_BLOBS = Call("Zone", "ListParcels", m.Query, blobs.BlobNames)
 
 TUNNEL = Call("Tunnel", "Open", pipes.Chunk, pipes.Chunk)
@@ -113,7 +118,11 @@ REBALANCE = Call("Control", "Rebalance", m.Query, reports.MoveReport, AUTHORS)
 GATHER_BIDS = Call("Control", "GatherBids", m.BidQuery, m.Bids, AUTHORS)
 READ_TOPOLOGY = Call("Control", "ReadTopology", m.Nothing, topology.TopologyReport, OVERSEERS)
 FIND_HOLDERS = Call("Control", "FindKeepers", blobs.Audience, m.News, AUTHORS)
-UPLOAD_BLOB = Call("Control", "Deposit", blobs.BlobUpload, m.Stored, AUTHORS)
+UPLOAD_CHUNKS = Call("Control", "UploadChunks", blobs.ChunkUpload, blobs.BlobStatus, AUTHORS)
+FIND_BLOB = Call("Control", "FindBlob", blobs.BlobQuery, blobs.BlobStatus, AUTHORS)
+DOWNLOAD_CHUNKS = Call("Control", "DownloadChunks", blobs.ChunkQuery, blobs.ChunkReply)
+UPLOAD_KEYS = Call("Control", "UploadKeys", keys.KeyUpload, m.Stored, AUTHORS)
+FIND_KEYS = Call("Control", "FindKeys", keys.KeyQuery, keys.KeyReply, AUTHORS)
 RESOLVE = Call("Control", "Resolve", blobs.ImageQuery, blobs.ImageAnswer, AUTHORS)
 LIST_AUDIT = Call("Control", "ListDeeds", m.Query, reports.AuditReport, READERS)
 LIST_ACCOUNTS = Call("Control", "ListAccounts", users.UserQuery, users.AccountReport, READERS)
@@ -121,7 +130,6 @@ FIND_CERTIFICATES = Call("Control", "FindCertificates", users.UserQuery, revocat
 CUT_OFF = Call("Control", "CutOff", Signed, revocations.Inventory)
 DUMP = Call("Control", "Dump", BackupPage, BackupPage)
 RESTORE = Call("Control", "Restore", BackupPage, m.Stored)
-DOWNLOAD_BLOB = Call("Control", "Retrieve", blobs.BlobRequest, blobs.BlobReply)
 
 CERTIFY = Call("Member", "Certify", Signed, m.SignerReply)
 READ_REVOCATION = Call("Member", "ReadRevocation", m.Nothing, m.News)

@@ -278,6 +278,45 @@ class Near:
 
 
 @dataclass(frozen=True, slots=True)
+class Sealed:
+    """A service's environment and webhook, encrypted under the key of that `name`.
+
+    A tag changes with its variable's value, and says nothing else about it. If the service `was_plain`, its
+    containers have had these values since before they were sealed, and need not start anew for that.
+    """
+
+    name: str
+    data: bytes = field(repr=False)
+    tags: Mapping[str, str] = field(default_factory=dict)
+    webhook_tag: str = ""
+    was_plain: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Wrapped:
+    """One key, sealed for several readers, by the fingerprints of their own keys."""
+
+    point: bytes
+    seals: Mapping[str, bytes]
+
+
+@dataclass(frozen=True, slots=True)
+class KeyBox:
+    """Holds the `keys` of the blobs with those `names`, for the nodes that meet the `constraints`.
+
+    A few of those can unwrap its `key`. While there are too few, other nodes keep `halves` of it. All of
+    these are in `zones`.
+    """
+
+    constraints: tuple[Constraint, ...]
+    names: tuple[str, ...]
+    keys: bytes = field(repr=False)
+    key: Wrapped
+    halves: tuple[Wrapped, ...] = ()
+    zones: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Service:
     """In `reservations`, `limits` and `max_restarts`, 0 means that the file states nothing.
 
@@ -316,6 +355,8 @@ class Service:
     unset: tuple[str, ...] = ()
     is_disposable: bool = False
     """It says `on_loss: replace` itself."""
+    sealed: Sealed | None = None
+    """With it, `environment` is empty, and `webhook` has only a scheme and a host."""
 
     def __post_init__(self) -> None:
         check_name("service", self.name)
@@ -337,6 +378,11 @@ class Service:
     @property
     def blobs(self) -> tuple[str, ...]:
         return tuple(filter(None, (*(mount.blob for mount in self.mounts), self.login)))
+
+    @property
+    def key_names(self) -> tuple[str, ...]:
+        """All that a node needs keys for."""
+        return (*self.blobs, self.sealed.name) if self.sealed else self.blobs
 
     @property
     def has_data(self) -> bool:
@@ -434,6 +480,8 @@ class Group:
                 radar={},
                 on_anomaly=(),
                 webhook="",
+                environment=service.sealed.tags if service.sealed else service.environment,
+                sealed=None,
                 is_job=False,
                 login="",
                 image_volumes=(),
@@ -450,6 +498,7 @@ class Group:
             or service.is_disposable
             or service.stays_stopped
             or service.unset
+            or any("." in name for name in service.key_names)
             or any(each.restarts or each.is_optional for each in service.depends_on)
             for service in self.services
         )
@@ -482,6 +531,10 @@ class Group:
     @property
     def blobs(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for service in self.services for name in service.blobs))
+
+    @property
+    def key_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for service in self.services for name in service.key_names))
 
     @cached_property
     def declared(self) -> Resources:
@@ -531,8 +584,12 @@ class Group:
 
 @dataclass(frozen=True)
 class Stack:
+    """Its `secret` is wrapped for the users who may change it. They derive keys and tags from that."""
+
     name: str
     groups: tuple[Group, ...] = ()
+    key_boxes: tuple[KeyBox, ...] = field(default=(), compare=False, repr=False)
+    secret: Wrapped | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         check_name("stack", self.name)

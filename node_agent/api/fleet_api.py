@@ -8,18 +8,19 @@ from typing import Any
 
 from fogorch.errors import NotFoundError, UnreachableError
 from fogorch.records.backups import BackupPage
-from fogorch.records.blobs import BlobUpload, ImageQuery
+from fogorch.records.blobs import ImageQuery
 from fogorch.records.invitations import Invitation
 from fogorch.records.members import NodeLabels
 from fogorch.records.requests import Request
+from fogorch.records.rollouts import PastVersion
 from fogorch.records.taints import TaintOrder
+from fogorch.records.zone_settings import ZoneSettings
 from fogorch.rpc import calls
 from fogorch.rpc.calls import Call
 from fogorch.rpc.messages import News, Query, StackRecords, Stored
 from fogorch.spec.names import suggestion
 from node_agent.api.images import REGISTRY_TIMEOUT_S
 from node_agent.api.signers import Signers
-from node_agent.blobs.transfers import upload_bytes
 from node_agent.gossip.broadcast import PAGE_BYTES
 from node_agent.store.records import RecordStore
 from node_agent.transport.peers import Peers
@@ -28,7 +29,8 @@ from node_agent.zones.homes import HomeLocator
 
 FORWARDED: tuple[Call[Any, Any], ...] = (
     *(calls.FIND, calls.PREVIEW, calls.GATHER_BIDS, calls.FIND_ENDPOINTS),
-    *(calls.DUMP, calls.RESTORE, calls.RESOLVE, calls.UPLOAD_BLOB),
+    *(calls.DUMP, calls.RESTORE, calls.RESOLVE),
+    *(calls.FIND_BLOB, calls.DOWNLOAD_CHUNKS, calls.FIND_KEYS, calls.UPLOAD_KEYS),
 )
 """The calls that are passed on unchanged to the zone that their argument names."""
 
@@ -46,8 +48,6 @@ class FleetApi:
         match argument:
             case BackupPage():
                 slow_s = self._peers.timeout_s(PAGE_BYTES)
-            case BlobUpload():
-                slow_s = 2 * self._peers.timeout_s(upload_bytes(argument))
             case ImageQuery():
                 slow_s = REGISTRY_TIMEOUT_S
             case Request():
@@ -58,8 +58,11 @@ class FleetApi:
 
     async def on_submit(self, caller: str, news: News) -> Stored:
         match news.records and self._records.verify(news.records[0]).record:
-            case Request(home=zone) | TaintOrder(zone=zone) | NodeLabels(zone=zone):
+            case Request(home=zone) | TaintOrder(zone=zone) | NodeLabels(zone=zone) | ZoneSettings(zone=zone):
                 return await self._zone_client.call_slow(zone, calls.SUBMIT, news)
+            case PastVersion(stack=stack):
+                home, _ = await self._homes.home_of(stack.name)
+                return await self._zone_client.call_slow(home, calls.SUBMIT, news)
             case Invitation(withdrawn=is_withdrawal):
                 zones = await self._signers.zones()
                 stored, silent = await self._zone_client.ask_each(zones, calls.SUBMIT, news)

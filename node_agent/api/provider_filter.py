@@ -8,7 +8,8 @@ from fogorch.errors import DeniedError, NotFoundError
 from fogorch.learning.federated.messages import WorkRequest
 from fogorch.learning.federated.transfers import Piece
 from fogorch.records.bindings import Binding
-from fogorch.records.blobs import Audience, BlobUpload, ImageQuery
+from fogorch.records.blobs import Audience, BlobQuery, ChunkUpload, ImageQuery
+from fogorch.records.keys import KeyQuery, KeyUpload
 from fogorch.records.requests import Request
 from fogorch.records.rollouts import PastVersion
 from fogorch.records.users import UserQuery
@@ -52,15 +53,14 @@ def _stacks_in(argument: object) -> Iterator[str]:
     match argument:
         case Query(stack) | EventQuery(stack) | UsageQuery(stack):
             yield from filter(None, [stack])
-        case Audience(stack):
+        case Audience(stack) | KeyQuery(stack):
             yield stack
         case Request():
             yield argument.stack.name
         case BidQuery():
             yield argument.bid_request.stack
-        case BlobUpload():
-            yield argument.audience.stack
-            yield from [argument.blob.audience.stack] if argument.blob else ()
+        case BlobQuery(audience) | ChunkUpload(audience) | KeyUpload(audience):
+            yield audience.stack
         case Wanted(keys) if all(key.startswith("bygone/") for key in keys):
             yield from (key.split("/")[1] for key in keys)
         case News(records) if all(signed.is_a(Request, PastVersion, Binding) for signed in records):

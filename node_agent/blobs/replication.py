@@ -1,123 +1,201 @@
-"""Keeps three copies of each blob in the zone, and deletes those that no version names any more.
+"""Gets what a failover would need ahead of time, and deletes what no version names any more.
 
-A blob arrives before the request that names it, and some nodes never hear of that request. So only a
-stack's removal deletes its blobs at once. Any other has to go unneeded for an hour.
+Every node that may run a group fetches its keys, and three of them fetch its blobs. A blob arrives before the
+request that names it, and some nodes never hear of that request. So only a stack's removal deletes its blobs
+and keys at once. Any other has to go unneeded for an hour, by the word of the stack's home.
 """
 
+import asyncio
 import math
-from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fogorch.errors import FogorchError
-from fogorch.records.blobs import BLOB_COPIES, BlobNames, blobs_of
+from fogorch.records.assignments import ZoneAssignment
+from fogorch.records.blobs import Audience, BlobNames, blobs_of
 from fogorch.records.members import Liveness
 from fogorch.records.requests import Request
 from fogorch.records.rollouts import PastVersion, past_version_keys
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Query
 from fogorch.security.signing import Verified
+from node_agent.blobs.holders import Holders
+from node_agent.blobs.key_exchange import KeyExchange
+from node_agent.blobs.key_store import KeyStore
+from node_agent.blobs.store import BlobStore
 from node_agent.blobs.transfers import BlobTransfers
-from node_agent.clock import Clock, Wakeup, sleep
+from node_agent.clock import Clock
 from node_agent.routines import Routines
 from node_agent.settings import Timing
-from node_agent.store.instances import Instances
 from node_agent.store.records import RecordStore
+from node_agent.task_table.table import TaskTable
 from node_agent.zones.client import ZoneClient
 
 _ROUND_S = 600.0
 _UNNEEDED_S = 3600.0
 
 
+@dataclass(eq=False)
+class _Upkeep:
+    """Of one stack. The home's word on what is `needed` holds while the request has that `digest`."""
+
+    task: asyncio.Task[None] | None = None
+    wanted_at: dict[str, float] = field(default_factory=dict)
+    removed_at: float = -math.inf
+    needed: frozenset[str] = frozenset()
+    digest: int = 0
+
+
 @dataclass(eq=False, repr=False)
 class BlobReplication:
-    """Its loop starts only once a stack has blobs, so until then it costs nothing."""
+    """A stack with nothing private costs nothing here."""
 
     _me: str
     _timing: Timing
     _clock: Clock
     _routines: Routines
     _records: RecordStore
-    _instances: Instances
-    _transfers: BlobTransfers
     _zone_client: ZoneClient
-    _in_use: Callable[[], Collection[str]]
+    _holders: Holders
+    _key_exchange: KeyExchange
+    _transfers: BlobTransfers
+    _blob_store: BlobStore
+    _keys: KeyStore
+    _table: TaskTable
 
     def __post_init__(self) -> None:
-        self._blob_store = self._transfers.blob_store
-        self._stacks: dict[str, bool] = {}
-        """The stacks that have blobs, and whether each is marked for review."""
-        self._removed_at: dict[str, float] = {}
-        self._wakeup: Wakeup | None = None
-        for info in self._blob_store.index.values():
-            self.mark(info.audience.stack)
+        self._instances = self._records.instances
+        self._stacks: dict[str, _Upkeep] = {}
+
+    async def begin(self) -> None:
+        for row in (*self._blob_store.index, *self._keys.index):
+            self.on_wanted(*row.split("/", 1))
+        if await self._blob_store.unclaimed():
+            self._routines.spawn(self._drop_unclaimed())
 
     def on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         stack = new.record.stack
         if stack.name in self._stacks and new.record.deleted:
-            self._removed_at[stack.name] = self._clock.now()
-        if stack.name in self._stacks or any(group.blobs for group in stack.groups):
+            self._stacks[stack.name].removed_at = self._clock.now()
+        if stack.name in self._stacks or any(group.key_names for group in new.record.specs):
             self.mark(stack.name)
 
+    def on_assignment(self, old: Verified[ZoneAssignment] | None, new: Verified[ZoneAssignment]) -> None:
+        zone = self._records.zone
+        if (
+            new.record.stack in self._stacks
+            and zone in new.record.followers
+            and not (old and zone in old.record.followers)
+        ):
+            self.mark(new.record.stack)
+
     def on_member(self, node: str, before: Liveness | None, state: Liveness) -> None:
-        if state is Liveness.LOST or before in (None, Liveness.LOST):
+        if state is Liveness.LOST or before in (None, Liveness.LOST, Liveness.AWAY):
             for stack in self._stacks:
                 self.mark(stack)
 
+    def on_wanted(self, stack: str, name: str) -> None:
+        if stack not in self._stacks:
+            self.mark(stack)
+        self._stacks[stack].wanted_at[name] = self._clock.now()
+
     def mark(self, stack: str) -> None:
-        self._stacks[stack] = True
-        if not self._wakeup:
-            wakeup = self._wakeup = Wakeup()
-            self._routines.keep(lambda: self._run(wakeup))
-        self._wakeup.set()
+        """Begins the stack's upkeep anew. Transfers go on, for as long as they are still asked for."""
+        upkeep = self._stacks.setdefault(stack, _Upkeep())
+        if upkeep.task:
+            upkeep.task.cancel()
+        upkeep.task = self._routines.spawn(self._tend(stack, upkeep))
 
     async def on_list(self, caller: str, query: Query) -> BlobNames:
         instance = self._instances.get(query.stack)
         if not instance or instance.request.deleted:
             return BlobNames(())
         past = filter(None, (self._records.get(PastVersion, key) for key in past_version_keys(query.stack)))
-        specs = (instance.stack, *(entry.record.stack for entry in past))
-        groups = (*instance.request.earlier, *(group for spec in specs for group in spec.groups))
-        return BlobNames(tuple(blobs_of(query.stack, instance.home, groups)))
+        groups = (*instance.request.specs, *(g for entry in past for g in entry.record.stack.groups))
+        return BlobNames(tuple(dict.fromkeys(name for group in groups for name in group.key_names)))
 
-    async def _run(self, wakeup: Wakeup) -> None:
-        round_at = self._clock.now() + _ROUND_S
-        while True:
-            await wakeup.wait(until=round_at)
-            await sleep(2 * self._timing.retry_s)
-            if is_due := self._clock.now() >= round_at:
-                round_at = self._clock.now() + _ROUND_S
-            for stack in [stack for stack, is_marked in self._stacks.items() if is_marked or is_due]:
-                self._stacks[stack] = False
-                is_needed = await self._fetch_copies(stack)
-                if not await self._drop_unneeded(stack) and not is_needed and not self._stacks[stack]:
-                    del self._stacks[stack]
-                    self._removed_at.pop(stack, None)
+    async def _tend(self, stack: str, upkeep: _Upkeep) -> None:
+        await asyncio.sleep(4 * self._timing.gossip_interval_s)  # Until then, peers may lack the request.
+        async with asyncio.TaskGroup() as jobs:
+            for job in (self._fetch_keys(stack), self._fetch_copies(stack), self._collect(stack, upkeep)):
+                jobs.create_task(job)
+        del self._stacks[stack]
+        if self._homes(stack):
+            self.mark(stack)
 
-    async def _fetch_copies(self, stack: str) -> bool:
-        """Returns whether the stack has blobs."""
-        instance = self._instances.get(stack)
-        if not instance:
-            return False
-        blobs = blobs_of(stack, instance.home, (*instance.stack.groups, *instance.request.earlier))
-        for name, audience in blobs.items():
-            if self._me in self._transfers.eligible(audience)[:BLOB_COPIES]:
+    async def _fetch_keys(self, stack: str) -> None:
+        pause_s = self._timing.retry_s
+        while lacking := self._lacking_keys(stack):
+            for audience, names in lacking.items():
                 with suppress(FogorchError):
-                    await self._transfers.fetch(name, audience)
-        return bool(blobs)
+                    await self._key_exchange.fetch(audience, names)
+            await asyncio.sleep(pause_s)
+            pause_s = min(2 * pause_s, _ROUND_S)
 
-    async def _drop_unneeded(self, stack: str) -> bool:
-        """Returns whether this node still holds a blob of the stack."""
-        blob_store, clock = self._blob_store, self._clock
-        homes = {name: d.audience.home for name, d in blob_store.index.items() if d.audience.stack == stack}
-        for home in sorted(set(homes.values())):
-            with suppress(FogorchError):
-                needed = (await self._zone_client.call(home, calls.LIST_BLOBS, Query(stack))).names
-                in_use, removed_at = self._in_use(), self._removed_at.get(stack, -math.inf)
-                for name in (name for name in homes if homes[name] == home and name in blob_store.index):
-                    wanted_at = blob_store.wanted_at.setdefault(name, clock.now())
-                    if name in needed:
-                        blob_store.wanted_at[name] = clock.now()
-                    elif name not in in_use and wanted_at <= max(removed_at, clock.now() - _UNNEEDED_S):
-                        blob_store.drop(name)
-        return any(name in blob_store.index for name in homes)
+    def _lacking_keys(self, stack: str) -> dict[Audience, list[str]]:
+        lacking: dict[Audience, list[str]] = {}
+        for group in self._instances[stack].request.specs if self._current(stack) else ():
+            audience = Audience(stack, self._instances[stack].home, group.constraints)
+            names = [name for name in group.key_names if not self._keys.has(stack, name)]
+            if names and self._holders.is_eligible(self._me, audience):
+                lacking.setdefault(audience, []).extend(names)
+        return lacking
+
+    async def _fetch_copies(self, stack: str) -> None:
+        await asyncio.sleep(2 * self._timing.retry_s)
+        while self._current(stack):
+            instance, is_done = self._instances[stack], True
+            for group in instance.request.specs:
+                for name, audience in blobs_of(stack, instance.home, [group]).items():
+                    if self._holders.is_keeper(audience):
+                        with suppress(FogorchError):
+                            await self._transfers.copy(name, audience)
+                        is_done &= self._blob_store.has(stack, name)
+            if is_done:
+                return
+            await asyncio.sleep(_ROUND_S)
+
+    async def _collect(self, stack: str, upkeep: _Upkeep) -> None:
+        await asyncio.sleep(2 * self._timing.retry_s)
+        while (homes := self._homes(stack)) or self._current(stack):
+            for home in sorted(set(homes.values())):
+                with suppress(FogorchError):
+                    await self._drop_unneeded(
+                        stack, upkeep, home, {name for name in homes if homes[name] == home}
+                    )
+            if self._homes(stack) or self._current(stack):
+                await asyncio.sleep(_ROUND_S)
+
+    async def _drop_unneeded(self, stack: str, upkeep: _Upkeep, home: str, held: set[str]) -> None:
+        """The home is asked only about what it has not spoken for, since links may be metered."""
+        current = self._current(stack)
+        digest = self._instances[stack].entry.digest if current else 0
+        if not held <= current | (upkeep.needed if digest and digest == upkeep.digest else set()):
+            answer = await self._zone_client.call(home, calls.LIST_BLOBS, Query(stack))
+            upkeep.needed, upkeep.digest = frozenset(answer.names), digest
+        now, kept = self._clock.now(), upkeep.needed | self._current(stack)
+        upkeep.wanted_at |= dict.fromkeys(held & kept, now)
+        running = (local.group for local in self._table.of(stack) if not local.task.stopping)
+        idle = held - kept - self._table.blobs() - {name for group in running for name in group.key_names}
+        due = max(upkeep.removed_at, now - _UNNEEDED_S)
+        if dropped := sorted(name for name in idle if upkeep.wanted_at.setdefault(name, now) <= due):
+            for name in dropped:
+                self._keys.drop(stack, name)
+                del upkeep.wanted_at[name]
+            await asyncio.shield(self._routines.spawn(self._blob_store.drop(stack, dropped)))
+
+    async def _drop_unclaimed(self) -> None:
+        await asyncio.sleep(_UNNEEDED_S)
+        for stack in await self._blob_store.unclaimed():
+            await self._blob_store.drop(stack, ())
+
+    def _current(self, stack: str) -> set[str]:
+        """What the stack's request names, if this zone is kept up to date about it."""
+        instance = self._instances.get(stack)
+        groups = instance.request.specs if instance and instance.takes_part else ()
+        return {name for group in groups for name in group.key_names}
+
+    def _homes(self, stack: str) -> dict[str, str]:
+        """Returns the stack's home for each blob and key of it that this node holds."""
+        keys = {name: info.audience.home for name, info in self._keys.of(stack).items()}
+        return keys | {name: stored.audience.home for name, stored in self._blob_store.of(stack).items()}

@@ -1,131 +1,212 @@
-"""The blobs on this node's disk. One is given out only to a node of its audience, with its key sealed."""
+"""The blobs on this node's disk. They are ciphertext, so any node may keep them and pass them on."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
-from fogorch.errors import DeniedError, NotFoundError, ProtocolError, StoreError
-from fogorch.records.backups import BackupOrder
+from fogorch.blobs.chunks import MAX_CHUNK_BYTES, content_of, digest_of
+from fogorch.blobs.keys import root_of
+from fogorch.blobs.pacing import MAX_PIECE_BYTES
+from fogorch.errors import InputError, NotFoundError, ProtocolError, StoreError
 from fogorch.records.blobs import (
     Audience,
-    Blob,
-    BlobReply,
-    BlobRequest,
-    BlobUpload,
-    seal_key,
-    unpack,
-    unseal_key,
+    BlobQuery,
+    BlobStatus,
+    ChunkPiece,
+    ChunkQuery,
+    ChunkRange,
+    ChunkReply,
 )
-from fogorch.records.members import NodeLabels, NodeRecord, with_labels
-from fogorch.records.node_view import check_facts, facts_of
-from fogorch.rpc.messages import Stored
-from fogorch.spec.names import owner_of
+from fogorch.spec.bundles import MAX_SECRET_BYTES, MAX_STACK_BYTES
+from fogorch.spec.names import check_name, owner_of
 from fogorch.spec.resources import format_size
-from node_agent.clock import Clock
+from node_agent.blobs.chunk_space import ChunkSpace
+from node_agent.blobs.disk import ChunkDisk
+from node_agent.blobs.key_store import KeyStore
 from node_agent.signals import Signal
-from node_agent.store.keyring import Keyring
-from node_agent.store.records import RecordStore
 from node_agent.store.tables import Table
-from node_agent.store.write_buffer import WriteBuffer
+from node_agent.store.write_buffer import StoredDict, WriteBuffer
 
-MAX_BYTES = 512 * 2**20
+MAX_PROVIDER_BYTES = 4 * MAX_STACK_BYTES
+
+_MAX_UNFINISHED_BYTES = 2 * MAX_CHUNK_BYTES
+_MAX_UNFINISHED = 256
 
 
 @dataclass(frozen=True, slots=True)
-class BlobInfo:
+class StoredBlob:
     audience: Audience
+    is_complete: bool = False
+
+
+BLOBS = Table("blobs", StoredBlob)
+"""By `STACK/NAME`."""
+
+
+@dataclass(frozen=True, slots=True)
+class OpenBlob:
+    """Each loop over it reads the content anew, and blocks."""
+
+    space: ChunkSpace
+    root: bytes
     key: bytes
-    size_bytes: int
 
+    def __iter__(self) -> Iterator[bytes]:
+        return content_of(self.root, self.key, self.space.read)
 
-BLOB_INDEX = Table("dockets", BlobInfo)
-BLOBS = Table("parcels", Blob)
+    def whole(self) -> bytes:
+        content = bytearray()
+        for piece in self:
+            content += piece
+            if len(content) > MAX_SECRET_BYTES:
+                raise ProtocolError(f"a secret is over {format_size(MAX_SECRET_BYTES)}")
+        return bytes(content)
 
 
 @dataclass(eq=False, repr=False)
 class BlobStore:
     _me: str
-    _keyring: Keyring
-    _clock: Clock
+    _queue_s: float
     _buffer: WriteBuffer
-    _records: RecordStore
+    _disk: ChunkDisk
+    _keys: KeyStore
+    _is_provider: Callable[[str], object]
 
     def __post_init__(self) -> None:
-        self.index = self._buffer.load(BLOB_INDEX)
-        self.wanted_at: dict[str, float] = {}
-        """When each blob was last sent here, or found to be needed."""
-        self.stored: Signal[[str]] = Signal()
-        """Emitted with the stack of each blob that has been stored."""
+        self.index = StoredDict(self._buffer, BLOBS)
+        self.wanted: Signal[[str, str]] = Signal()
+        """Emitted with the stack and the name of a blob, whenever something is done to get it."""
+        self.damaged: Signal[[str]] = Signal()
+        """Emitted with a stack whose blobs have turned out to lack chunks."""
+        self._spaces: dict[str, ChunkSpace] = {}
+        self._unfinished: dict[bytes, bytearray] = {}
+        """The starts of chunks that are on their way, the oldest first."""
 
-    async def put(self, name: str, blob: Blob, key: bytes) -> None:
-        """`key` is sealed for this node."""
-        if blob.name != name:
-            raise ProtocolError(f"that is not the blob {name[:12]}")
-        unpack(blob, unseal_key(key, name, self._keyring.credentials.key))
-        self._check_room(blob)
-        info = BlobInfo(blob.audience, key, len(blob.data))
-        self._buffer.put(BLOBS, name, blob)
-        self._buffer.put(BLOB_INDEX, name, info)
-        await self._buffer.flush()
-        self.index[name], self.wanted_at[name] = info, self._clock.now()
-        self.stored.emit(blob.audience.stack)
+    def has(self, stack: str, name: str) -> bool:
+        stored = self.index.get(f"{stack}/{name}")
+        return stored is not None and stored.is_complete
 
-    async def open(self, name: str, stack: str) -> bytes:
-        """A request can name any hash, so a blob is given only to the stack that it was made for."""
-        blob, key = await self._read(name)
-        if blob.audience.stack != stack:
-            raise DeniedError(f"the blob {name[:12]} is another stack's")
-        return unpack(blob, key)
+    def of(self, stack: str) -> dict[str, StoredBlob]:
+        prefix = f"{stack}/"
+        return {key.removeprefix(prefix): self.index[key] for key in self.index if key.startswith(prefix)}
 
-    def drop(self, name: str) -> None:
-        del self.index[name]
-        self.wanted_at.pop(name, None)
-        self._buffer.put(BLOB_INDEX, name, None)
-        self._buffer.put(BLOBS, name, None)
+    async def unclaimed(self) -> list[str]:
+        """Returns the stacks that have chunks here and no blobs, as after a loss of state."""
+        return [stack for stack in await self._disk.run(self._disk.spaces) if not self.of(stack)]
 
-    async def on_store(self, caller: str, upload: BlobUpload) -> Stored:
-        name = upload.name
-        if name in self.index:
-            self.wanted_at[name] = self._clock.now()
-        elif upload.blob:
-            await self.put(name, upload.blob, upload.keys.get(self._me, b""))
-        return Stored(int(name in self.index), superseded=False)
+    async def status(self, stack: str, name: str) -> BlobStatus:
+        """What is `missing` has a length of 0 if that is the root, whose size only its holders know."""
+        root, space = root_of(name), self._space(stack)
+        found = await self._disk.run(partial(space.survey, root))
+        lacking, missing = (
+            {ref.digest: ref.size_bytes for ref in found.missing} if found.root else {root: 0},
+            [],
+        )
+        for digest, size_bytes in lacking.items():
+            offset = len(self._unfinished.get(digest, b""))
+            missing.append(ChunkRange(digest, offset, max(0, size_bytes - offset)))
+        sizes = (found.root.size_bytes, found.done_bytes, found.root.tree_bytes) if found.root else (0, 0, 0)
+        has_others = any(stored.is_complete and other != name for other, stored in self.of(stack).items())
+        return BlobStatus(
+            self._me, *sizes, found.is_complete, has_others, queue_s=self._queue_s, missing=tuple(missing)
+        )
 
-    async def on_read(self, caller: str, wanted: BlobRequest) -> BlobReply:
-        info = self.index.get(wanted.name)
-        if not info or wanted.size_only:
-            return BlobReply(info.size_bytes if info else 0)
-        if wanted.reader.is_a(BackupOrder):
-            order = self._records.vouch(BackupOrder, wanted.reader)
-            order.record.check_author(order.author, self._keyring.trust)
-        else:
-            self._check_reader(wanted, info.audience)
-        blob, key = await self._read(wanted.name)
-        sealed = seal_key(key, wanted.name, self._keyring.trust.key_of(wanted.reader))
-        return BlobReply(info.size_bytes, blob, sealed)
+    async def begin(self, audience: Audience, name: str) -> BlobStatus:
+        """Notes that the blob is wanted, and that it is complete once that is so. Returns its status."""
+        key = f"{check_name('stack', audience.stack)}/{name}"
+        if not root_of(name):
+            raise ProtocolError(f"{name[:80]!r} has no chunks")
+        self.index.setdefault(key, StoredBlob(audience))
+        self.wanted.emit(audience.stack, name)
+        status = await self.status(audience.stack, name)
+        if key in self.index and status.is_complete != self.index[key].is_complete:
+            self.index[key] = StoredBlob(audience, status.is_complete)
+        return status
 
-    async def _read(self, name: str) -> tuple[Blob, bytes]:
-        info, blob = self.index.get(name), await self._buffer.read(BLOBS, name)
-        if not info or not blob or blob.name != name:
-            if name in self.index:
-                self.drop(name)  # It is damaged, and will be fetched again.
+    async def put(self, stack: str, pieces: Sequence[ChunkPiece], blob_bytes: int) -> None:
+        """Stores each chunk that these pieces complete. A large blob leaves more of the disk free."""
+        chunks = {piece.digest: chunk for piece in pieces if (chunk := self._join(piece))}
+        owner, space = owner_of(stack), self._space(stack)
+        stacks = {each.audience.stack for each in self.index.values()} if self._is_provider(owner) else ()
+        owned = [self._space(each) for each in stacks if owner_of(each) == owner]
+
+        def write() -> None:
+            if sum(each.size_bytes for each in owned) > MAX_PROVIDER_BYTES:
+                raise StoreError(
+                    f"{self._me} keeps {format_size(MAX_PROVIDER_BYTES)} of {owner}'s files already"
+                )
+            sound = {digest: chunk for digest, chunk in chunks.items() if digest_of(chunk) == digest}
+            space.write(sound, blob_bytes)
+            if len(sound) < len(chunks):
+                raise ProtocolError("a chunk is damaged or forged")
+
+        await self._disk.run(write)
+
+    async def open(self, name: str, stack: str) -> OpenBlob:
+        """A request can name any blob, so each stack has chunks and keys of its own."""
+        if not self.has(stack, name) or not (key := self._keys.get(stack, name)):
             raise NotFoundError(f"{self._me} has no blob {name[:12]}")
-        return blob, unseal_key(info.key, name, self._keyring.credentials.key)
+        return OpenBlob(self._space(stack), root_of(name), key)
 
-    def _check_reader(self, wanted: BlobRequest, audience: Audience) -> None:
-        """Judges by the labels that the reader shows or by those that this zone has, whichever are newer."""
-        reader = self._records.verify_as(NodeRecord, wanted.reader)
-        name, shown = reader.author.name, wanted.node_labels
-        entries = (self._records.labels_of(name), shown and self._records.verify(shown))
-        labels = (each.record for each in entries if each and isinstance(each.record, NodeLabels))
-        facts = facts_of(reader.record, with_labels(reader.author, *labels))
-        if refusal := check_facts(facts, audience.constraints):
-            raise DeniedError(f"{name} may not read that of {audience.stack}: it is a node {refusal}")
+    async def read(self, name: str, stack: str) -> bytes:
+        """For a secret or a login, which fits in memory."""
+        return await self._disk.run((await self.open(name, stack)).whole)
 
-    def _check_room(self, blob: Blob) -> None:
-        """A provider may use only a quarter of the space, so that it cannot keep the others out."""
-        owner, index = owner_of(blob.audience.stack), self.index.values()
-        if len(blob.data) + sum(info.size_bytes for info in index) > MAX_BYTES:
-            raise StoreError(f"{self._me} keeps {format_size(MAX_BYTES)} of stacks' files already")
-        account = self._records.provider(owner)
-        own = sum(info.size_bytes for info in index if owner_of(info.audience.stack) == owner)
-        if account and len(blob.data) + own > MAX_BYTES / 4:
-            raise StoreError(f"{self._me} keeps {format_size(MAX_BYTES / 4)} of {owner}'s files already")
+    async def note_damage(self, stack: str) -> bool:
+        """Returns whether reading has shown chunks to be lost. Their blobs are then to be fetched again."""
+        space = self._space(stack)
+        if not space.has_lost_chunks:
+            return False
+        space.has_lost_chunks = False
+        await self._disk.run(space.scrub)
+        for name, stored in self.of(stack).items():
+            if stored.is_complete:
+                found = await self._disk.run(partial(space.survey, root_of(name)))
+                if not found.is_complete and self.has(stack, name):
+                    self.index[f"{stack}/{name}"] = replace(stored, is_complete=False)
+        self.damaged.emit(stack)
+        return True
+
+    async def drop(self, stack: str, names: Sequence[str]) -> None:
+        """Also deletes all of the stack's chunks that no other of its blobs has."""
+        for name in names:
+            self.index.pop(f"{stack}/{name}", None)
+        await self._disk.run(partial(self._space(stack).keep_only, list(map(root_of, self.of(stack)))))
+
+    async def on_status(self, caller: str, query: BlobQuery) -> BlobStatus:
+        return replace(await self.status(query.audience.stack, query.name), missing=())
+
+    async def on_read(self, caller: str, query: ChunkQuery) -> ChunkReply:
+        if (
+            sum(wanted.length for wanted in query.ranges) > MAX_PIECE_BYTES
+            or len(query.ranges) > _MAX_UNFINISHED
+        ):
+            raise InputError(f"one call carries at most {format_size(MAX_PIECE_BYTES)} of chunks")
+        space = self._space(query.stack)
+        data = await self._disk.run(lambda: tuple(map(space.read_range, query.ranges)))
+        await self.note_damage(query.stack)
+        return ChunkReply(data)
+
+    def _space(self, stack: str) -> ChunkSpace:
+        """What is known of a space is remembered only while it has blobs."""
+        space = self._spaces.get(stack) or ChunkSpace(self._disk, check_name("stack", stack))
+        if any(key.startswith(f"{stack}/") for key in self.index):
+            self._spaces[stack] = space
+        else:
+            self._spaces.pop(stack, None)
+        return space
+
+    def _join(self, piece: ChunkPiece) -> bytes:
+        """Returns the chunk if this piece is its last. A piece that comes twice does no harm."""
+        if not piece.offset + len(piece.data) <= piece.size_bytes <= MAX_CHUNK_BYTES:
+            raise ProtocolError("a piece does not fit its chunk")
+        unfinished = self._unfinished
+        start = unfinished.pop(piece.digest, bytearray())
+        if piece.offset <= len(start):
+            start[piece.offset : piece.offset + len(piece.data)] = piece.data
+        if len(start) >= piece.size_bytes:
+            return bytes(start)
+        unfinished[piece.digest] = start
+        while len(unfinished) > _MAX_UNFINISHED or sum(map(len, unfinished.values())) > _MAX_UNFINISHED_BYTES:
+            del unfinished[next(iter(unfinished))]
+        return b""

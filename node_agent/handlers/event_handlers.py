@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fogorch.errors import FogorchError
 from fogorch.learning.arrays import Floats
 from fogorch.rpc.reports import Event
 from fogorch.spec.durations import format_duration
 from fogorch.spec.usage import Anomaly, Handler, format_usage, handlers_for
+from node_agent.blobs.key_store import KeyStore
 from node_agent.clock import Clock
 from node_agent.detect.anomaly_detector import AnomalyDetector
 from node_agent.detect.taint_detector import TaintDetector
@@ -72,6 +74,7 @@ class EventHandlers:
     _shedder: Shedder
     _taints: TaintDetector
     _webhooks: Webhooks
+    _keys: KeyStore
 
     def __post_init__(self) -> None:
         self._postponed: dict[str, _Response] = {}
@@ -159,7 +162,11 @@ class EventHandlers:
         why = f"the {event.anomaly.kind} of {subject} is anomalous"
         match handler:
             case Handler.WEBHOOK:
-                if not (url := (service and service.webhook) or self._rules.webhook):
+                try:
+                    url = self._keys.unsealed(subject.stack, service).webhook if service else ""
+                except FogorchError as error:
+                    return str(error)
+                if not (url := url or self._rules.webhook):
                     return "neither its service nor this node names an address"
                 self._webhooks.send(url, event)
             case Handler.TAINT:

@@ -15,13 +15,12 @@ import os
 import shutil
 import stat
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
-from fogorch.codec import wire
 from fogorch.errors import EngineError, ProtocolError
-from fogorch.spec.bundles import MAX_STACK_BYTES, Bundle, File
+from fogorch.spec.bundles import MAX_STACK_BYTES, Bundle, BundleReader, File
 from fogorch.spec.stack import Mount, MountKind
 from node_agent.runtime.interface import ContainerKey, Launch
 
@@ -69,7 +68,10 @@ class BundleFiles:
             manifest = tree.read_manifest()
             for mount in sorted(mounts, key=lambda mount: (mount.source, mount.read_only)):
                 if manifest.placed.get(mount.source) != mount.blob or not tree.status(mount.source):
-                    tree.update(manifest, mount, _files_of(launch, mount), launch.writable)
+                    try:
+                        tree.update(manifest, mount, _reader_of(launch, mount), launch.writable)
+                    except ProtocolError as error:
+                        raise EngineError(f"cannot use ./{mount.source}: {error}") from None
             return sorted({path for mount in mounts for path in manifest.left[mount.source]})
 
     def remove(self, stack: str) -> None:
@@ -100,7 +102,7 @@ class _Tree:
             return _Manifest()  # Then every file that differs counts as a container's.
 
     def update(
-        self, manifest: _Manifest, mount: Mount, files: dict[str, File], writable: Sequence[str]
+        self, manifest: _Manifest, mount: Mount, reader: BundleReader, writable: Sequence[str]
     ) -> None:
         """What lies in a `writable` source is data, so it is not deleted, even to make room."""
 
@@ -108,6 +110,7 @@ class _Tree:
             return any(_is_within(path, folder) for folder in writable)
 
         source, marks = mount.source, manifest.marks
+        files = {_join(source, file.path): _as_allowed(file, mount.read_only) for file in reader.files}
         wanted = {path: _mark(file) for path, file in files.items()}
         before = {path: marks[path] for path in marks if _is_within(path, source)}
         marks |= {path: sorted({*before.get(path, ()), mark}) for path, mark in wanted.items()}
@@ -123,7 +126,7 @@ class _Tree:
             elif not before[path][0].startswith("folder"):
                 left.append(path)
         for path, file in files.items():
-            if self._put(path, file, before.get(path, []), is_data=is_data(path)):
+            if self._put(path, file, reader, before.get(path, []), is_data=is_data(path)):
                 marks[path] = [wanted[path]]
             else:
                 left.append(path)
@@ -141,7 +144,7 @@ class _Tree:
         manifest.placed[source], manifest.left[source] = mount.blob, left
         self._write_manifest(manifest)
 
-    def _put(self, path: str, file: File, marks: list[str], *, is_data: bool) -> bool:
+    def _put(self, path: str, file: File, reader: BundleReader, marks: list[str], *, is_data: bool) -> bool:
         """False if something of a container's is in the way."""
         try:
             with self._open_parent(path, make=True) as (folder, name):
@@ -163,7 +166,7 @@ class _Tree:
                     os.mkdir(name, 0o700, dir_fd=folder)
                     _finish_folder(folder, name, file)
                 else:
-                    os.replace(self._draft(file), name, dst_dir_fd=folder)
+                    os.replace(self._draft(file, reader.content_of(file)), name, dst_dir_fd=folder)
                 self._touch(path)
                 return True
         except (NotADirectoryError, FileExistsError, PermissionError):
@@ -208,37 +211,36 @@ class _Tree:
         finally:
             os.close(folder)
 
-    def _draft(self, file: File) -> Path:
+    def _draft(self, file: File, content: Iterable[bytes]) -> Path:
         path = self.home / "draft"
         path.unlink(missing_ok=True)
-        with path.open("xb") as draft:
-            draft.write(file.content)
-            draft.flush()
-            _set_owner_and_mode(draft.fileno(), file)
-            os.fsync(draft.fileno())
+        try:
+            with path.open("xb") as draft:
+                draft.writelines(content)
+                draft.flush()
+                _set_owner_and_mode(draft.fileno(), file)
+                os.fsync(draft.fileno())
+        except OSError:
+            path.unlink(missing_ok=True)  # Or it would keep the disk full.
+            raise
         return path
 
     def _write_manifest(self, manifest: _Manifest) -> None:
         content = json.dumps(
             {"format": FORMAT, _PLACED: manifest.placed, "left": manifest.left, "marks": manifest.marks}
         ).encode()
-        file = File(".", content=content, mode=0o600, uid=os.geteuid(), gid=os.getegid())
-        self._draft(file).replace(self.home / "manifest.json")
+        file = File(".", mode=0o600, uid=os.geteuid(), gid=os.getegid())
+        self._draft(file, [content]).replace(self.home / "manifest.json")
         with _opened(self.home, _FOLDER) as home:
             os.fsync(home)
 
 
-def _files_of(launch: Launch, mount: Mount) -> dict[str, File]:
-    """Returns the bundle's files by their paths in the tree, with the owners and modes to give them."""
-    files: tuple[File, ...] = (File(".", is_folder=True, mode=_OPEN_TO_ALL),)
-    if mount.blob:
-        try:
-            files = wire.decode(Bundle, launch.blobs[mount.blob]).files
-        except KeyError:
-            raise EngineError(f"./{mount.source} has not arrived on this node") from None
-        except ProtocolError as error:
-            raise EngineError(f"./{mount.source} is a {error}; deploy the stack again") from None
-    return {_join(mount.source, file.path): _as_allowed(file, mount.read_only) for file in files}
+def _reader_of(launch: Launch, mount: Mount) -> BundleReader:
+    if not mount.blob:
+        return BundleReader([Bundle((File(".", is_folder=True, mode=_OPEN_TO_ALL),)).header])
+    if mount.blob not in launch.bundles:
+        raise EngineError(f"./{mount.source} has not arrived on this node")
+    return BundleReader(launch.bundles[mount.blob])
 
 
 def _as_allowed(file: File, read_only: bool) -> File:
@@ -253,7 +255,7 @@ def _as_allowed(file: File, read_only: bool) -> File:
 
 
 def _mark(file: File) -> str:
-    content = "folder" if file.is_folder else hashlib.sha256(file.content).hexdigest()
+    content = "folder" if file.is_folder else file.digest.hex()
     return f"{content} {file.mode:o} {file.uid} {file.gid}"
 
 
@@ -275,8 +277,10 @@ def _found(folder: int, name: str) -> str | None:
         return _mark(file)
     if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_STACK_BYTES:
         return "other"
-    with _opened(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, folder) as descriptor:
-        return _mark(replace(file, content=os.read(descriptor, status.st_size + 1)))
+    with os.fdopen(
+        os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb"
+    ) as content:
+        return _mark(replace(file, digest=hashlib.file_digest(content, "sha256").digest()))
 
 
 def _is_among(found: str, marks: list[str]) -> bool:

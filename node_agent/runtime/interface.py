@@ -6,7 +6,7 @@ outlive the agent: a new runtime for the same owner finds them again. Every fail
 Calls for different keys may overlap, calls for one key never do, and any call may be cancelled.
 """
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import NamedTuple, Protocol
@@ -38,9 +38,9 @@ class Launch:
 
     Containers with the same `scope` share their stack's networks, and reach each other there by name.
     `networks` are the group's. `hosts` are further names with their addresses, all from the node's own /16.
-    `blobs` has all that the mounts name, and `devices` those for each of the service's demands. A fenced
-    launch may run only until `lease_until`. `writable` are the sources of the bundles that any service of
-    the group can write to.
+    `blobs` has the secrets that the mounts name, and `bundles` the rest, in pieces that block as they are
+    read. `devices` are those for each of the service's demands. A fenced launch may run only until
+    `lease_until`. `writable` are the sources of the bundles that any service of the group can write to.
     """
 
     key: ContainerKey
@@ -55,6 +55,7 @@ class Launch:
     lease_until: float | None = None
     """By the event loop's clock."""
     writable: tuple[str, ...] = ()
+    bundles: Mapping[str, Iterable[bytes]] = field(default_factory=dict, repr=False)
 
     @property
     def device_ids(self) -> tuple[str, ...]:

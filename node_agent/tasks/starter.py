@@ -1,13 +1,16 @@
 """What it takes to bring one container up or down. The supervisor says when."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
-from fogorch.errors import EngineError
+from fogorch.errors import EngineError, FogorchError
 from fogorch.records.blobs import Audience
-from fogorch.spec.stack import Service
+from fogorch.spec.stack import Mount, MountKind, Service
 from node_agent.blobs.image_collector import ImageCollector
+from node_agent.blobs.key_store import KeyStore
+from node_agent.blobs.store import BlobStore
 from node_agent.blobs.transfers import BlobTransfers
 from node_agent.leases.holder import TOKEN_VARIABLE, LeaseHolder
 from node_agent.runtime.engine import Engine
@@ -39,6 +42,8 @@ class Starter:
     _engine: Engine
     _table: TaskTable
     _transfers: BlobTransfers
+    _blob_store: BlobStore
+    _keys: KeyStore
     _volumes: VolumeManager
     _leases: LeaseHolder
     _images: ImageCollector
@@ -54,9 +59,11 @@ class Starter:
 
     def is_supplied(self, launch: Launch, *, is_made: bool) -> bool:
         """Whether it can start with no help from a registry or another node."""
-        stored = self._transfers.blob_store.index
-        has_files = all(mount.blob in stored for mount in launch.service.mounts if mount.blob)
-        return has_files and (is_made or self._has_image(launch))
+        stack, service = launch.key.stack, launch.service
+        files = [mount.blob for mount in service.mounts if mount.blob]
+        has_files = all(self._blob_store.has(stack, name) and self._keys.has(stack, name) for name in files)
+        has_values = not service.sealed or self._keys.has(stack, service.sealed.name)
+        return has_files and has_values and (is_made or self._has_image(launch))
 
     def needs_lease(self, local: LocalTask, key: ContainerKey) -> bool:
         return local.group.is_fenced and not self._leases.is_fresh(key)
@@ -67,9 +74,11 @@ class Starter:
     async def supply(self, local: LocalTask, launch: Launch, progress: Callable[[SupplyStep], None]) -> None:
         stack, service = launch.key.stack, launch.service
         audience = Audience(stack, self._instances[stack].home, local.group.constraints)
-        for name in service.blobs:
-            progress(SupplyStep("fetching its files"))
-            await self._transfers.fetch(name, audience)
+        for name in service.key_names:
+            step = "fetching its files" if name in service.blobs else "fetching the key to its environment"
+            if name in service.blobs or not self._keys.has(stack, name):
+                progress(SupplyStep(step))
+                await self._transfers.fetch(name, audience, partial(_tell, progress, step))
         if self._has_image(launch):
             return
         runtime, image, platform = self._engine.runtime, service.pinned_image, self._platform(service)
@@ -80,19 +89,16 @@ class Starter:
             self._checked[image] = (await runtime.survey()).images.get(image_name(image)), platform
 
     async def start(self, local: LocalTask, launch: Launch) -> Container | None:
-        """Returns None if the task has changed in the meantime."""
+        """Returns None if the task has changed in the meantime, or if its files have to be fetched again."""
         await self._buffer.try_flush()
-        here = {"FOGORCH_NODE": self._me, "FOGORCH_ZONE": self._zone}
-        key, service, blob_store = launch.key, launch.service, self._transfers.blob_store
-        if asked := {name: value for name, value in here.items() if service.environment.get(name) == ""}:
-            launch = _with_variables(launch, asked)
-        launch = replace(
-            launch,
-            devices=local.devices_of(key.service),
-            blobs={m.blob: await blob_store.open(m.blob, key.stack) for m in service.mounts if m.blob},
-            hosts=await self._find_hosts(launch) if self._find_hosts else launch.hosts,
-        )
-        await self._volumes.prepare(local, launch)
+        key = launch.key
+        try:
+            launch = await self._completed(local, launch)
+            await self._volumes.prepare(local, launch)
+        except FogorchError:
+            if await self._blob_store.note_damage(key.stack):
+                return None
+            raise
         now = self._table.get(local.task.slot)
         if not now or now.task.stopping or now.group != local.group:
             return None
@@ -123,6 +129,32 @@ class Starter:
             self._leases.release(key)
             await self._volumes.release(key)
 
+    async def _completed(self, local: LocalTask, launch: Launch) -> Launch:
+        """Adds what only this node knows, and what only it may read."""
+        stack, blob_store = launch.key.stack, self._blob_store
+        launch = replace(launch, service=(service := self._keys.unsealed(stack, launch.service)))
+        here = {"FOGORCH_NODE": self._me, "FOGORCH_ZONE": self._zone}
+        if asked := {name: value for name, value in here.items() if service.environment.get(name) == ""}:
+            launch = _with_variables(launch, asked)
+        return replace(
+            launch,
+            devices=local.devices_of(service.name),
+            blobs={
+                name: await blob_store.read(name, stack) for name in _blobs(service.mounts, MountKind.SECRET)
+            },
+            bundles={
+                name: await blob_store.open(name, stack) for name in _blobs(service.mounts, MountKind.BUNDLE)
+            },
+            hosts=await self._find_hosts(launch) if self._find_hosts else launch.hosts,
+        )
+
+    async def _login(self, service: Service, stack: str) -> bytes:
+        try:
+            return await self._blob_store.read(service.login, stack) if service.login else b""
+        except FogorchError:
+            await self._blob_store.note_damage(stack)
+            raise
+
     async def _pull(self, service: Service, stack: str, progress: Callable[[SupplyStep], None]) -> None:
         if service.option("pull_policy") == "never":
             wanted = " for ".join(filter(None, (service.image, service.option("platform"))))
@@ -132,7 +164,7 @@ class Starter:
         await self._engine.runtime.pull(
             service.pinned_image,
             lambda text: progress(SupplyStep(f"pulling {service.image}", text)),
-            await self._transfers.blob_store.open(service.login, stack) if service.login else b"",
+            await self._login(service, stack),
             service.option("platform", ""),
         )
         await self._images.note_pull(service.pinned_image, before)
@@ -157,6 +189,14 @@ class Starter:
         """Returns the platform to check for, or "" if the image's name cannot mean another platform's."""
         has_several = service.pin and len(service.pin.platforms) > 1
         return str(service.option("platform") or (has_several and self._engine.survey.platform) or "")
+
+
+def _tell(progress: Callable[[SupplyStep], None], step: str, detail: str) -> None:
+    progress(SupplyStep(step, detail))
+
+
+def _blobs(mounts: Iterable[Mount], kind: MountKind) -> list[str]:
+    return [mount.blob for mount in mounts if mount.blob and mount.kind is kind]
 
 
 def _with_variables(launch: Launch, variables: Mapping[str, str]) -> Launch:

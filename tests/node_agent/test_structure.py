@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import node_agent
+from node_agent.blobs.disk import ChunkDisk, FileChunkDisk
 from node_agent.docker.runtime import DockerRuntime
 from node_agent.docker.streams import DockerExecution
 from node_agent.monitor.meter import HostMeter, Meter
@@ -20,7 +21,7 @@ from node_agent.transport.interface import Transport
 from node_agent.worker import ProcessWorker, Worker
 from sim.contents import EchoExecution
 from sim.engine import SimEngine
-from sim.hardware import SimMeter, SimStore, SimWorker
+from sim.hardware import SimChunkDisk, SimMeter, SimStore, SimWorker
 from sim.network import SimTransport
 from tests.support.parts import parts_of
 
@@ -52,6 +53,7 @@ def test_no_object_is_shared_by_more_than_a_fifth_of_the_modules(zone):
         (Execution, [DockerExecution, ProcessExecution, EchoExecution]),
         (Transport, [GrpcTransport, SimTransport]),
         (Store, [SqliteStore, SimStore]),
+        (ChunkDisk, [FileChunkDisk, SimChunkDisk]),
         (Meter, [HostMeter, SimMeter]),
         (Worker, [ProcessWorker, SimWorker]),
     ],

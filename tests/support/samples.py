@@ -86,7 +86,7 @@ def place_page(home, content):
     bundle = Bundle((File(".", content=content, mode=0o644, uid=os.geteuid(), gid=os.getegid()),))
     mount = Mount(MountKind.BUNDLE, "index.html", "/index.html", blob=wire.digest(bundle))
     launch = Launch(ContainerKey("site", "web", 0), "web", "r1", "", Service("web", "none", mounts=(mount,)))
-    return BundleFiles(home / "files").place(replace(launch, blobs={mount.blob: wire.encode(bundle)}))
+    return BundleFiles(home / "files").place(replace(launch, bundles={mount.blob: [wire.encode(bundle)]}))
 
 
 def fill(admin):

@@ -29,7 +29,7 @@ INTERNAL = re.compile(
     r"python (Participant\(|\w+\.(check_author|needs_aggregator|shape_of|is_built_in|in_words)\b"
     r"|(ModelInfo\.last_number|Port\.clashes_with|Score\.rank)\b"
     r"|(Federation\.ring|FleetParticipants\.(user|compose)|ModelVersion\.blob|RevokedError\.of)\b"
-    r"|(Topology\.(key|version)|ZoneRound\.model|ComposeFile\.(blobs|stack))\b)"
+    r"|(Topology\.(key|version)|ZoneRound\.model|ComposeFile\.(blobs|bundles|stack))\b)"
     r"|variable FOGORCH_PROCESS$"
 )
 """What fogorch itself needs beside public things, and does not promise."""

@@ -193,9 +193,10 @@ def test_what_only_stops_a_deploy_is_a_warning_beside_the_resolved_file(write, f
 
 def assert_sound(compose):
     assert wire.decode(Stack, wire.encode(compose.stack)) == compose.stack
-    assert {
-        blob for g in compose.stack.groups for s in g.services for blob in s.blobs
-    } == compose.blobs.keys()
+    assert {blob for g in compose.stack.groups for s in g.services for blob in s.blobs} == {
+        *compose.blobs,
+        *compose.bundles,
+    }
     assert json.loads(json.dumps(compose.resolved, allow_nan=False)) == compose.resolved
     assert all(re.fullmatch(r".+:\d+: .+", warning) for warning in compose.warnings)
 

@@ -1,13 +1,20 @@
-import hashlib
 import json
 import os
+from dataclasses import replace
 
 import pytest
 
-from fogorch.codec import wire
+from fogorch.client import InputError
 from fogorch.compose import ComposeError
-from fogorch.spec.bundles import MAX_BLOB_BYTES, MAX_FILES, Bundle, File
+from fogorch.spec.bundles import MAX_FILES, MAX_SECRET_BYTES, MAX_STACK_BYTES, BundleReader, File
 from fogorch.spec.stack import Mount, MountKind
+
+
+def files_in(bundle):
+    reader = BundleReader(bundle.pieces())
+    return [
+        replace(f, content=b"".join(reader.content_of(f)), size_bytes=0, digest=b"") for f in reader.files
+    ]
 
 
 @pytest.fixture
@@ -18,7 +25,7 @@ def pack(read_web):
         compose = read_web(f"volumes: ['{source}:/in']\n    {keys}")
         (mount,) = compose.stack.groups[0].services[0].mounts
         assert mount.kind is MountKind.BUNDLE
-        files = wire.decode(Bundle, compose.blobs[mount.blob]).files if mount.blob else ()
+        files = files_in(compose.bundles[mount.blob]) if mount.blob else ()
         return mount.source, {file.path: file for file in files}, compose.warnings
 
     return pack
@@ -57,9 +64,19 @@ def test_a_source_has_a_plain_name(pack, write, written, source, paths):
 def test_nested_sources_are_each_whole_and_named_by_their_hash(read_web, write):
     write({"a/b/c": "text"})
     compose = read_web("volumes: [./a:/a, ./a/b:/b, ./a/b:/c]")
-    blobs = [compose.blobs[mount.blob] for mount in compose.stack.groups[0].services[0].mounts]
-    assert [len(wire.decode(Bundle, blob).files) for blob in blobs] == [3, 2, 2]
-    assert compose.blobs.keys() == {hashlib.sha256(blob).hexdigest() for blob in blobs}
+    bundles = [compose.bundles[mount.blob] for mount in compose.stack.groups[0].services[0].mounts]
+    assert [len(files_in(bundle)) for bundle in bundles] == [3, 2, 2]
+    assert compose.bundles.keys() == {bundle.digest.hex() for bundle in bundles}
+
+
+def test_any_part_of_a_bundle_can_be_read_and_a_file_that_has_changed_is_noticed(read_web, write):
+    write({"conf/a": "first", "conf/b": "", "conf/c": "second"})
+    (bundle,) = read_web("volumes: [./conf:/a]").bundles.values()
+    whole = b"".join(bundle.pieces())
+    assert all(bundle.read(start, 7) == whole[start : start + 7] for start in range(len(whole) - 6))
+    write({"conf/c": "other!"})
+    with pytest.raises(InputError, match="conf/c has changed since the Compose file was read"):
+        list(bundle.pieces())
 
 
 @pytest.mark.parametrize(("user", "owner"), [("app", (0, 0)), ("'472'", (472, 0)), ("'7:8'", (7, 8))])
@@ -105,12 +122,19 @@ def test_a_source_cannot_leave_through_a_link(pack, write, folder, source):
 
 def test_too_large_an_upload_is_refused_with_advice(pack, read_web, folder):
     sparse(folder / "video", 2**40)
-    with pytest.raises(ComposeError, match=r"shop/video is over 6 MiB.*absolute path"):
+    with pytest.raises(ComposeError, match=r"shop/video is over 1 GiB.*absolute path"):
         pack("./video")
-    for number in range(6):
-        sparse(folder / f"part{number}", MAX_BLOB_BYTES - 100 - number)
-    with pytest.raises(ComposeError, match=r"shop/part5, the stack's files exceed 32 MiB"):
-        read_web(f"volumes: [{', '.join(f'./part{n}:/{n}' for n in range(6))}]")
+    sparse(folder / "video", MAX_STACK_BYTES)
+    sparse(folder / "small", 1)
+    with pytest.raises(ComposeError, match=r"shop/video, the stack's files exceed 1 GiB"):
+        read_web("volumes: [./small:/a, ./video:/b]")
+
+
+def test_a_secret_has_to_fit_in_memory(refusal, folder):
+    sparse(folder / "key", MAX_SECRET_BYTES + 1)
+    assert "key is over 6 MiB" in refusal(
+        "services: {web: {image: web, secrets: [key]}}\nsecrets: {key: {file: key}}"
+    )
 
 
 def test_links_that_fan_out_count_as_files(pack, folder):

@@ -23,6 +23,7 @@ def wipe(zone, *names):
         machine = zone.machines[name]
         machine.power_off()
         machine.store._tables.clear()
+        machine.chunk_disk.files.clear()
         machine.engine.containers.clear()
     zone.start(*names)
     zone.run_for(40)
@@ -84,7 +85,7 @@ def test_a_file_that_cannot_be_used_is_refused_with_the_cause(zone, make_zone, t
     whole = path.read_bytes()
     for content, cause in (
         (whole[:-1], "the passphrase is wrong, or the file is damaged"),
-        (whole.replace(b"backup 1", b"backup 2", 1), "another format"),
+        (whole.replace(b"backup 2", b"backup 3", 1), "another format"),
         (b"services: {}", "not a file that `fogorch backup` wrote"),
     ):
         path.write_bytes(content)

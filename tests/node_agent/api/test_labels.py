@@ -4,10 +4,10 @@ from contextlib import closing
 
 import pytest
 
-from fogorch.client import DeniedError, InputError, NotFoundError
-from fogorch.records.blobs import BlobRequest
+from fogorch.client import InputError, NotFoundError
+from fogorch.records.keys import KeyQuery, KeyReply
 from fogorch.rpc import calls
-from node_agent.blobs.store import BLOB_INDEX
+from node_agent.blobs.key_store import BLOB_KEYS
 from tests.support.zones import Zones
 
 CAMERA = """
@@ -34,10 +34,10 @@ def test_work_and_its_secrets_follow_a_label_from_node_to_node(make_zone, writte
     zone.run_for(60)
     assert (zone.nodes_of("web"), zone.nodes_of("probe")) == (["d"], ["d"])
 
-    ((name, info),) = zone.machines["d"].store.table(BLOB_INDEX).items()
+    (row,) = zone.machines["d"].store.table(BLOB_KEYS)
     old_node_record = zone.machines["b"].agent.records.entries["card/b"].signed
-    with pytest.raises(DeniedError, match="may not read that"):
-        zone.as_node("b", "d", calls.READ_BLOB, BlobRequest(name, info.audience, old_node_record))
+    query = KeyQuery("shop", (row.removeprefix("shop/"),), old_node_record)
+    assert zone.as_node("b", "d", calls.READ_KEYS, query) == KeyReply()
 
 
 def test_a_label_reaches_a_node_that_is_off_and_draws_work_from_another_zone(written):

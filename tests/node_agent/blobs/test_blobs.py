@@ -3,17 +3,15 @@
 import base64
 import json
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import pytest
 
-from fogorch.client import DeniedError, FogorchError
+from fogorch.client import FogorchError
 from fogorch.codec import wire
-from fogorch.errors import ProtocolError
-from fogorch.records.blobs import BlobRequest, unseal_key
-from fogorch.rpc import calls
 from fogorch.spec.stack import Pin
-from node_agent.blobs.store import BLOB_INDEX, BLOBS
+from node_agent.blobs.key_store import BLOB_KEYS
+from node_agent.blobs.store import BLOBS
 from sim.contents import BundleLocation
 from tests.support.zones import Zones
 
@@ -46,7 +44,7 @@ def zone(make_zone):
 
 
 def holders(zone):
-    return [name for name, machine in zone.machines.items() if machine.store.table(BLOB_INDEX)]
+    return [name for name, machine in zone.machines.items() if machine.store.table(BLOBS)]
 
 
 def secret_of(zone):
@@ -54,7 +52,7 @@ def secret_of(zone):
     return next(launch.blobs[mount.blob].decode() for mount in launch.service.mounts if mount.source == "key")
 
 
-def test_files_and_secrets_reach_the_winner_and_rest_only_encrypted_on_eligible_nodes(zone, written):
+def test_files_and_secrets_reach_the_winner_and_rest_only_encrypted(zone, written):
     client = zone.client("a")
     receipt = client.deploy(written(SHOP, files=FILES))
     assert len(holders(zone)) >= 3
@@ -63,30 +61,14 @@ def test_files_and_secrets_reach_the_winner_and_rest_only_encrypted_on_eligible_
     assert zone.machines[zone.host_of("shop")].engine.files[BundleLocation("shop", 0, "conf")] == {
         "app.ini": b"port=1"
     }
-    assert "a" not in holders(zone)
     disks = [
         wire.encode(r) for m in zone.machines.values() for t in m.store._tables.values() for r in t.values()
     ]
+    disks += [chunk for m in zone.machines.values() for chunk in m.chunk_disk.files.values()]
     reports = [*client.tasks(), client.events(), *client.history("shop"), *client.why("shop")]
     for text in (SECRET, "port=1"):
         assert not any(text.encode() in record for record in disks)
         assert text not in json.dumps([asdict(report) for report in reports])
-
-
-def test_a_node_outside_the_constraints_is_refused_and_cannot_use_anothers_key(zone, written):
-    zone.client().deploy(written(SHOP, files=FILES))
-    holder, outsider = holders(zone)[0], zone.machines["a"].agent
-    name, info = next(iter(zone.machines[holder].store.table(BLOB_INDEX).items()))
-
-    def ask_as(node):
-        node_record = outsider.records.entries[f"card/{node}"].signed
-        wanted = BlobRequest(name, replace(info.audience, constraints=()), node_record)
-        return zone.loop.run(outsider.peers.call(holder, calls.READ_BLOB, wanted))
-
-    with pytest.raises(DeniedError, match="a may not read"):
-        ask_as("a")
-    with pytest.raises(ProtocolError, match="meant for another key"):
-        unseal_key(ask_as("b").key, name, outsider.keyring.credentials.key)
 
 
 def test_only_a_changed_secret_restarts_its_service_and_a_rollback_has_the_old_one(zone, written):
@@ -117,8 +99,7 @@ def test_blobs_survive_the_loss_of_their_first_holders_and_an_offline_reboot(zon
 def test_a_damaged_blob_is_fetched_again(zone, written):
     zone.client().wait(zone.client().deploy(written(SHOP, files=FILES)))
     machine = zone.machines[zone.host_of("shop")]
-    stored = machine.store.table(BLOBS)
-    stored.update({name: replace(blob, data=b"rot") for name, blob in stored.items()})
+    machine.chunk_disk.files = {key: chunk[::-1] for key, chunk in machine.chunk_disk.files.items()}
     machine.engine.exit(next(iter(machine.engine.containers)), 1)
     zone.run_for(10)
     assert secret_of(zone) == SECRET
@@ -130,16 +111,9 @@ def test_rm_deletes_the_blobs_and_a_rollback_says_so(zone, written):
     client.wait(client.remove("shop"))
     zone.run_for(6)
     assert holders(zone) == []
+    assert not any(m.chunk_disk.files or m.store.table(BLOB_KEYS) for m in zone.machines.values())
     with pytest.raises(FogorchError, match="went with `rm`"):
         client.roll_back("shop")
-
-
-def test_secrets_are_not_sent_where_no_node_may_read_them(make_zone, written):
-    zone = make_zone("ab")
-    with pytest.raises(FogorchError, match=r"no live node meets node.labels.vault"):
-        zone.client().deploy(written(SHOP, files=FILES))
-    assert holders(zone) == []
-    assert zone.client().tasks() == ()
 
 
 def test_blobs_are_kept_in_and_fetched_from_other_zones(written):
@@ -150,7 +124,7 @@ def test_blobs_are_kept_in_and_fetched_from_other_zones(written):
         client = fleet.client("a1")
         client.wait(client.deploy(written(text, files=FILES)))
         assert sorted(node[0] for node in fleet.nodes_of("web")) == ["b", "g"]
-        assert not any(node.startswith("a") for node in holders(fleet))
+        assert not any(fleet.machines[node].store.table(BLOB_KEYS) for node in fleet.members("a"))
 
 
 def test_what_a_container_wrote_survives_a_deploy_and_rm_but_not_rm_with_volumes(zone, written):

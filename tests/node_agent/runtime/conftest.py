@@ -1,4 +1,5 @@
 import asyncio
+import hashlib
 import json
 from dataclasses import replace
 
@@ -92,12 +93,16 @@ class Story:
     def bundling(launch, source, files, target="/files", **fields):
         """The launch with one more bundle. `files` has each path's bytes, or None for a folder."""
         entries = (
-            File(p, c is None, c or b"", 0o755 if c is None else 0o644, **fields) for p, c in files.items()
+            File(p, True, mode=0o755, **fields)
+            if c is None
+            else File(p, size_bytes=len(c), digest=hashlib.sha256(c).digest(), **fields)
+            for p, c in files.items()
         )
         bundle = Bundle(tuple(entries))
+        pieces = [bundle.header, *filter(None, files.values())]
         mount = Mount(MountKind.BUNDLE, source, target, blob=wire.digest(bundle) if files else "")
         service = replace(launch.service, mounts=(*launch.service.mounts, mount))
-        return replace(launch, service=service, blobs={**launch.blobs, mount.blob: wire.encode(bundle)})
+        return replace(launch, service=service, bundles={**launch.bundles, mount.blob: pieces})
 
     async def log(self, launch, tail=None, follow=False):
         return b"".join([part.data async for part in self.runtime.logs(launch.key, tail=tail, follow=follow)])

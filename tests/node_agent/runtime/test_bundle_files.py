@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-from fogorch.codec import wire
 from fogorch.errors import EngineError
 from fogorch.spec.bundles import Bundle, File
 from node_agent.runtime.bundle_files import BundleFiles
@@ -99,9 +98,9 @@ def test_no_link_that_a_container_planted_is_followed(deploy, bundle_files, stor
 
 def test_a_path_that_leads_out_of_its_bundle_is_refused(bundle_files, story_of, tmp_path):
     launch = story_of.bundling(story_of.launch(), "conf", FIRST)
-    forged = wire.encode(Bundle((File("xx/xx/x"),))).replace(b"xx/", b"../")
+    forged = Bundle((File("xx/xx/x"),)).header.replace(b"xx/", b"../")
     with pytest.raises(EngineError, match="not a plain path"):
-        bundle_files.place(replace(launch, blobs=dict.fromkeys(launch.blobs, forged)))
+        bundle_files.place(replace(launch, bundles=dict.fromkeys(launch.bundles, (forged,))))
     assert list(tmp_path.rglob("x")) == []
 
 

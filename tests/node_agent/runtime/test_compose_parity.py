@@ -139,7 +139,8 @@ def test_each_key_reaches_the_engine_as_it_does_from_docker_compose(host, tmp_pa
     runtime = DockerRuntime("us", tmp_path / "files", host.docker_host)
 
     async def start(service):
-        launch = replace(launches[service], networks=group.networks, blobs=file.blobs)
+        bundles = {name: list(bundle.pieces()) for name, bundle in file.bundles.items()}
+        launch = replace(launches[service], networks=group.networks, blobs=file.blobs, bundles=bundles)
         assert runtime.objection(launch.service) is None
         await runtime.place_files(launch)
         await runtime.start(launch)

@@ -1,0 +1,160 @@
+"""Hands the keys of blobs and environments to those who may have them, and asks for this node's own.
+
+Promise: a node gets a key only if it meets the constraints of a group that names the key, in the newest
+request that the giver knows, and if its zone is the stack's home or one that the home has assigned work to.
+A user gets one only if they may change the stack. Keys travel sealed for their reader, so whoever passes one
+on learns nothing. The giver need not be up to date, since the question brings the signed request along.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from random import Random
+from typing import Any
+
+from fogorch.blobs.keys import keys_in, open_box, seal_keys, unseal_keys, unwrap
+from fogorch.errors import DeniedError, FogorchError, NotFoundError, UnreachableError
+from fogorch.records.assignments import ZoneAssignment, assignment_key
+from fogorch.records.blobs import Audience
+from fogorch.records.keys import KeyOrder, KeyQuery, KeyReply, KeyUpload
+from fogorch.records.members import NodeLabels, NodeRecord, labels_key, node_key, with_labels
+from fogorch.records.node_view import check_facts, facts_of
+from fogorch.records.requests import Request, request_key
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Stored
+from fogorch.security.signing import Signed
+from fogorch.spec.stack import KeyBox
+from node_agent.blobs.key_store import KeyStore
+from node_agent.membership.members import Membership
+from node_agent.store.keyring import Keyring
+from node_agent.store.records import RecordStore
+from node_agent.store.write_buffer import WriteBuffer
+from node_agent.transport.peers import Peers
+from node_agent.zones.client import ZoneClient
+
+_WAVES = (2, 8)
+_MAX_PROOFS = 3
+_MAX_ZONES = 8
+
+
+@dataclass(eq=False, repr=False)
+class KeyExchange:
+    _me: str
+    _keyring: Keyring
+    _rng: Random
+    _buffer: WriteBuffer
+    _records: RecordStore
+    _membership: Membership
+    _peers: Peers
+    _zone_client: ZoneClient
+    _keys: KeyStore
+
+    async def fetch(self, audience: Audience, names: Sequence[str]) -> None:
+        """Asks this zone first. Raises `UnreachableError` if keys are lacking and a zone was silent."""
+        stack, zone, entries = audience.stack, self._records.zone, self._records.entries
+        instance = self._records.instances.get(stack)
+        boxes = instance.stack.key_boxes if instance else ()
+        zones = [zone, audience.home, *(each for box in boxes for each in box.zones)]
+        zones += (
+            (*instance.request.blob_zones, *instance.assignment.followers[:_MAX_ZONES]) if instance else ()
+        )
+        gathered, silence = KeyReply(), None
+        for asked in dict.fromkeys(zones):
+            if not (lacking := tuple(name for name in names if not self._keys.has(stack, name))):
+                return
+            shown = [] if asked == zone else [request_key(stack), assignment_key(stack, audience.home)]
+            proofs = tuple(entries[key].signed for key in (labels_key(self._me), *shown) if key in entries)
+            query = KeyQuery(stack, lacking, self._own_record(), proofs, asked)
+            try:
+                reply = await self._zone_client.call_slow(asked, calls.FIND_KEYS, query)
+            except FogorchError as error:
+                silence = error if isinstance(error, UnreachableError) else silence
+                continue
+            gathered = KeyReply((*gathered.sealed, *reply.sealed), lacking)
+            self._keys.add(audience, keys_in(gathered, boxes, self._keyring.credentials.key))
+        if not all(self._keys.has(stack, name) for name in names):
+            raise silence or NotFoundError(
+                "no node that answers has the key to its environment, files or secrets; "
+                "if those nodes are gone, deploy it again"
+            )
+
+    async def on_find(self, caller: str, query: KeyQuery) -> KeyReply:
+        """Asks ever more of the zone's nodes, beginning with those that the request has keys for."""
+        request, members = self._newest(Request, request_key(query.stack), query), self._membership.members
+        readers = (
+            {reader for box in request.stack.key_boxes for reader in box.key.seals} if request else set()
+        )
+        nodes = [node for node in self._membership.present if node != self._me]
+        self._rng.shuffle(nodes)
+        nodes = self._membership.alive_first(
+            sorted(nodes, key=lambda n: members[n].identity.key not in readers)
+        )
+        replies = [await self.on_read(caller, query)]
+        for size in (*_WAVES, len(nodes)):
+            wave, nodes, found = nodes[:size], nodes[size:], {name for each in replies for name in each.names}
+            if lacking := tuple(name for name in query.names if name not in found):
+                replies += (
+                    await self._peers.try_each(wave, calls.READ_KEYS, replace(query, names=lacking))
+                ).values()
+        names = dict.fromkeys(name for each in replies for name in each.names)
+        return KeyReply(tuple(sealed for each in replies for sealed in each.sealed), tuple(names))
+
+    async def on_read(self, caller: str, query: KeyQuery) -> KeyReply:
+        request, own = self._newest(Request, request_key(query.stack), query), self._keyring.credentials.key
+        names, boxes = self._allowed(query, request)
+        keys = {name: key for name in names if (key := self._keys.get(query.stack, name))}
+        halves: dict[str, bytes] = {}
+        for box in (box for box in boxes if names.intersection(box.names) - keys.keys()):
+            keys |= {name: key for name, key in open_box(box, unwrap(box.key, own)).items() if name in names}
+            halves |= {each.point.hex(): half for each in box.halves if (half := unwrap(each, own))}
+        if not keys and not halves:
+            return KeyReply()
+        return KeyReply(
+            (seal_keys(keys | halves, self._keyring.trust.key_of(query.reader)),), tuple(sorted(keys))
+        )
+
+    async def on_upload(self, caller: str, upload: KeyUpload) -> Stored:
+        replies, _ = await self._peers.ask_each(upload.sealed, calls.STORE_KEYS, upload)
+        return Stored(len(replies), superseded=False)
+
+    async def on_store(self, caller: str, upload: KeyUpload) -> Stored:
+        self._keys.add(
+            upload.audience, unseal_keys(upload.sealed.get(self._me, b""), self._keyring.credentials.key)
+        )
+        await self._buffer.flush()
+        return Stored(1, superseded=False)
+
+    def _allowed(self, query: KeyQuery, request: Request | None) -> tuple[set[str], Sequence[KeyBox]]:
+        """Returns those of the names that the reader may have keys for, and the boxes that it may open."""
+        boxes = request.stack.key_boxes if request else ()
+        if query.reader.is_a(KeyOrder):
+            order = self._records.vouch(KeyOrder, query.reader)
+            order.record.check_author(order.author, self._keyring.trust)
+            if order.record.stack != query.stack:
+                raise DeniedError("that order is for another stack's keys")
+            return set(query.names), boxes
+        reader = self._records.verify_as(NodeRecord, query.reader)
+        if not request:
+            return set(), ()
+        assignment = self._newest(ZoneAssignment, assignment_key(query.stack, request.home), query)
+        if reader.author.zone not in (request.home, *(assignment.followers if assignment else ())):
+            return set(), ()
+        labels = self._newest(NodeLabels, labels_key(reader.author.name), query)
+        facts = facts_of(reader.record, with_labels(reader.author, *filter(None, [labels])))
+        groups = (group for group in request.specs if not check_facts(facts, group.constraints))
+        names = {name for group in groups for name in group.key_names}.intersection(query.names)
+        return names, [box for box in boxes if not check_facts(facts, box.constraints)]
+
+    def _newest(self, kind: type[Any], key: str, query: KeyQuery) -> Any:
+        """Returns this node's record with that key or the one among the proofs, whichever is newer."""
+        entries = [self._records.entries.get(key)]
+        for signed in (signed for signed in query.proofs[:_MAX_PROOFS] if signed.is_a(kind)):
+            with suppress(DeniedError):
+                entries.append(self._records.verify(signed))
+        newest = max((e for e in entries if e and e.key == key), key=lambda entry: entry.order, default=None)
+        return newest.record if newest else None
+
+    def _own_record(self) -> Signed:
+        if not (entry := self._records.get(NodeRecord, node_key(self._me))):
+            raise NotFoundError(f"{self._me} has yet to announce itself")
+        return entry.signed

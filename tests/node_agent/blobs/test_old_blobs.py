@@ -1,0 +1,122 @@
+"""Stacks, blobs and backups as release 0.1.0 left them."""
+
+import hashlib
+import secrets
+from dataclasses import replace
+
+import pytest
+
+from fogorch.codec import wire
+from fogorch.records import backups
+from fogorch.records.backups import Backup, SavedBlob
+from fogorch.records.blobs import Audience, Blob
+from fogorch.records.requests import Request
+from fogorch.records.rollouts import PastVersion
+from fogorch.records.zones import HomeRecord
+from fogorch.security.encryption import Cipher, seal
+from fogorch.spec.bundles import Bundle, File
+from fogorch.spec.stack import MountKind
+from node_agent.blobs.key_store import BlobInfo
+from node_agent.blobs.migration import OLD_BLOBS, OLD_KEYS
+from sim.contents import BundleLocation
+
+SHOP = """
+services:
+  web:
+    image: app:1
+    environment: {PASSWORD: %s}
+    secrets: [token]
+    volumes: ["./page:/page:ro"]
+    deploy: {placement: {constraints: [node.name != a]}}
+secrets: {token: {file: ./token}}
+"""
+FILES = {"token": "correct horse", "page": "<p>old</p>"}
+
+
+class OldStack:
+    """Signs and stores what the client and the agents of that release did."""
+
+    def __init__(self, zone, compose):
+        self.zone, (group,) = zone, compose.stack.groups
+        self.audience, self.saved = Audience("shop", "default", group.constraints), {}
+        mode = compose.files[0].with_name("page").stat().st_mode & 0o777
+        page = wire.encode(Bundle((File(".", content=FILES["page"].encode(), mode=mode),)))
+        names = {MountKind.SECRET: self._pack(FILES["token"].encode()), MountKind.BUNDLE: self._pack(page)}
+        self.stack = compose.stack.with_services(
+            lambda s: replace(s, mounts=tuple(replace(m, blob=names[m.kind]) for m in s.mounts))
+        )
+
+    def _pack(self, content):
+        key = secrets.token_bytes(32)
+        blob = Blob(self.audience, Cipher(key).encrypt(content))
+        self.saved[name := hashlib.sha256(wire.encode(blob)).hexdigest()] = SavedBlob(blob, key)
+        return name
+
+    def store_on(self, node):
+        machine = self.zone.machines[node]
+        machine.kill_agent()
+        for name, saved in self.saved.items():
+            sealed = seal(saved.key, machine.enrolment.credentials.key.public_key(), f"parcel {name}")
+            machine.store.table(OLD_KEYS)[name] = BlobInfo(self.audience, sealed, len(saved.blob.data))
+            machine.store.table(OLD_BLOBS)[name] = saved.blob
+
+    def submit(self):
+        records = self.zone.client()._records
+        home = records.sign(HomeRecord("shop", "default"))
+        request = Request(self.stack, 2, home_record=home, blob_zones=("default",), note="deploy")
+        past = PastVersion(
+            self.stack.with_services(lambda s: replace(s, image="app:0")), 1, False, "admin", "deploy", 0
+        )
+        records.submit([records.sign(request), records.sign(past)])
+
+
+@pytest.fixture
+def old(make_zone, written):
+    old = OldStack(make_zone("abc", checked=False), written(SHOP % "hunter2", files=FILES))
+    old.store_on("b")
+    return old
+
+
+def assert_whole(zone, password="hunter2"):
+    (launch,) = zone.launches("web")
+    assert (list(launch.blobs.values()), launch.service.environment) == (
+        [b"correct horse"],
+        {"PASSWORD": password},
+    )
+    assert zone.machines[zone.host_of("shop")].engine.files[BundleLocation("shop", 0, "page")] == {
+        ".": b"<p>old</p>"
+    }
+
+
+def test_old_blobs_move_to_the_chunk_store_once_there_is_room_and_spread_from_there(old):
+    zone, disk = old.zone, old.zone.machines["b"].store
+    disk.is_full = True
+    zone.start("b")
+    zone.run_for(30)
+    assert len(disk.table(OLD_BLOBS)) == 2
+    disk.is_full = False
+    zone.run_for(15)
+    assert (disk.table(OLD_BLOBS), disk.table(OLD_KEYS)) == ({}, {})
+    old.submit()
+    zone.run_for(10)
+    zone.machines["b"].power_off()
+    zone.run_for(30)
+    assert zone.host_of("shop") == "c"
+    assert_whole(zone)
+
+
+def test_an_old_backup_restores(old, tmp_path):
+    zone, path = old.zone, tmp_path / "backup"
+    zone.machines["b"].store._tables[OLD_KEYS].clear()
+    zone.start("b")
+    old.submit()
+    zone.client().back_up(path, "a passphrase")
+    backup = replace(Backup.read(path, "a passphrase"), saved_blobs=tuple(old.saved.values()), saved_keys=())
+    salt = bytes(16)
+    path.write_bytes(
+        b"fogorch backup 1\n" + salt + backups._cipher("a passphrase", salt).encrypt(wire.encode(backup))
+    )
+    report = zone.client().restore(path, "a passphrase")
+    assert (report.parcels, report.gaps) == (2, ())
+    zone.run_for(60)
+    assert_whole(zone)
