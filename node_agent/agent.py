@@ -13,7 +13,7 @@ from fogorch.learning import calls as learning_calls
 from fogorch.learning.federated import calls as federation_calls
 from fogorch.learning.messages import Release
 from fogorch.learning.profiles import NodeProfiles
-from fogorch.records.assignments import ZoneAssignment
+from fogorch.records.assignments import Sighting, ZoneAssignment
 from fogorch.records.bindings import Binding
 from fogorch.records.invitations import Invitation
 from fogorch.records.members import ControllerRecord, NodeLabels, NodeRecord
@@ -112,6 +112,7 @@ from node_agent.network.sockets import Sockets
 from node_agent.recovery.recovery import Recovery
 from node_agent.recovery.restorer import TaskRestorer
 from node_agent.rollout.controller import RolloutController
+from node_agent.rollout.turns import Turns
 from node_agent.routines import Routines
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.interface import Runtime
@@ -122,6 +123,7 @@ from node_agent.scheduler.follower_zone import FollowerZone
 from node_agent.scheduler.home_zone import HomeZone
 from node_agent.scheduler.openings import Openings
 from node_agent.scheduler.planners import Planners
+from node_agent.scheduler.sightings import Sightings
 from node_agent.scheduler.status_exchange import StatusExchange
 from node_agent.scheduler.steward import Steward
 from node_agent.settings import Settings
@@ -136,16 +138,20 @@ from node_agent.task_table.table import TaskTable
 from node_agent.tasks.admission import Admission
 from node_agent.tasks.dependencies import Dependencies
 from node_agent.tasks.duplicates import Duplicates
+from node_agent.tasks.holds import Holds
 from node_agent.tasks.memory_protection import MemoryProtection
 from node_agent.tasks.observer import Observer
 from node_agent.tasks.obstacles import Obstacles
 from node_agent.tasks.offers import Offers
+from node_agent.tasks.prefetch import Prefetcher
 from node_agent.tasks.receiver import DeploymentReceiver
 from node_agent.tasks.reconciler import TaskReconciler
 from node_agent.tasks.starter import Starter
 from node_agent.tasks.stop_order import StopOrder
 from node_agent.tasks.succession import Succession
 from node_agent.tasks.supervisor import Supervisor
+from node_agent.tasks.trials import Trials
+from node_agent.tasks.update_gate import UpdateGate
 from node_agent.transport.interface import Transport
 from node_agent.transport.peers import Peers
 from node_agent.volumes.checks import VolumeChecks
@@ -161,7 +167,7 @@ from node_agent.zones.topology_listener import TopologyListener
 
 _RECORD_KINDS = (
     *(NodeRecord, NodeLabels, TaskList, NodeProfiles, TaintOrder, ZoneRecord, ControllerRecord, Release),
-    *(Request, Rollout, PastVersion, Binding, HomeRecord, ZoneAssignment),
+    *(Request, Rollout, PastVersion, Binding, HomeRecord, ZoneAssignment, Sighting),
     *(Topology, Pulse, Invitation, Account, ZoneSettings, Revocation),
 )
 """What nodes store and gossip. A stored record of any other kind counts as damaged."""
@@ -342,7 +348,7 @@ class Agent:
 
         planners = Planners(membership)
         bidders = Bidders(plugin, rng, records, membership, peers, loads)
-        exchange = StatusExchange(records, instances, membership, zone_client)
+        exchange = StatusExchange(timing, clock, records, instances, membership, zone_client)
         openings = Openings(me, clock.now, not len(table))
         cross_zone = CrossZoneScheduler(
             me, zone, timing, clock, rng, membership, bidders, gateway, zone_client, distances, openings
@@ -377,9 +383,12 @@ class Agent:
             cross_zone,
             removed,
             planners,
+            Sightings(clock, records),
         )
         follower = FollowerZone(timing, clock, routines, instances, exchange, events, records, steward)
-        rollouts = RolloutController(timing, clock, routines, instances, exchange, events, records, steward)
+        rollouts = RolloutController(
+            timing, clock, routines, instances, exchange, events, records, steward, membership, zone_client
+        )
 
         self._outbound = self._inbound = find_hosts = drain = None
         if sockets:
@@ -428,23 +437,7 @@ class Agent:
         )
         duplicates = Duplicates(me, timing, routines, records, instances, membership, peers, publisher, table)
         succession = Succession(me, events, table, planners, admission)
-        reconciler = self._reconciler = TaskReconciler(
-            me,
-            timing,
-            buffer,
-            records,
-            instances,
-            publisher,
-            table,
-            planners,
-            admission,
-            volumes,
-            duplicates,
-            succession,
-        )
-        receiver = DeploymentReceiver(
-            me, buffer, records, publisher, table, planners, volumes, admission, reconciler
-        )
+        holds = Holds(clock.now, events, instances, engine, table)
         starter = Starter(
             me,
             zone,
@@ -458,8 +451,31 @@ class Agent:
             volumes,
             leases,
             images,
+            holds,
             find_hosts,
             drain,
+        )
+        prefetcher = Prefetcher(me, clock.now, routines, starter)
+        trials = Trials(me, buffer, events, engine, table, admission)
+        reconciler = self._reconciler = TaskReconciler(
+            me,
+            timing,
+            buffer,
+            records,
+            instances,
+            publisher,
+            table,
+            planners,
+            admission,
+            volumes,
+            duplicates,
+            succession,
+            UpdateGate(clock, rng, table, admission, prefetcher, holds),
+            trials,
+        )
+        turns = Turns(gossip, publisher, reconciler)
+        receiver = DeploymentReceiver(
+            me, buffer, records, publisher, table, planners, volumes, admission, reconciler
         )
         dependencies = Dependencies(me, timing, instances, membership, sync, table)
         stop_order = StopOrder(me, clock, instances, membership, table, removed)
@@ -514,7 +530,9 @@ class Agent:
         )
 
         audit = self._audit = Audit(buffer, events, peers)
-        console = self._console = Console(me, keyring, routines, records, engine, table, starter, audit)
+        console = self._console = Console(
+            me, keyring, routines, records, engine, table, starter, trials, audit
+        )
         signers = Signers(timing, records, membership, peers, zone_client)
         renewer = self._renewer = CertificateRenewer(
             me,
@@ -614,7 +632,9 @@ class Agent:
         steward.reviewed.subscribe(home.review, follower.review, rollouts.review, rebalancer.review)
         membership.changed.subscribe(openings.on_member)
         records.changes(TaskList).subscribe(openings.on_tasks)
+        exchange.polled.subscribe(rollouts.review)
         duplicates.review_due.subscribe(reconciler.mark)
+        prefetcher.progressed.subscribe(reconciler.mark)
         observer.out_of_memory.subscribe(shortages.on_out_of_memory, demand.on_out_of_memory)
         supervisor.gave_up.subscribe(obstacles.back_off)
         recovery.tasks_restored.subscribe(supervisor.resurvey)
@@ -668,6 +688,7 @@ class Agent:
         router.add(calls.ASK, receiver.on_ask)
         router.add(calls.READ_TASKS, duplicates.on_read_tasks)
         router.add(calls.ADMIT, receiver.on_award)
+        router.add(calls.TAKE_TURN, turns.on_take)
         router.add(calls.OFFER, shedder.on_offer)
         router.add(calls.READ_SLOT_AWARDS, receiver.on_read_slot_awards)
         router.add(calls.SURVEY_TASKS, supervisor.on_survey_tasks)
@@ -704,6 +725,7 @@ class Agent:
         for_zone.add(calls.FIND_KEYS, key_exchange.on_find)
         for_zone.add(calls.LIST_BLOBS, replication.on_list)
         for_zone.add(calls.EXCHANGE_STATUS, exchange.on_exchange)
+        for_zone.add(calls.GIVE_TURN, turns.on_give)
         for_zone.add(calls.ASK_ZONE, cross_zone.on_ask_zone)
         for_zone.add(calls.LIST_AUDIT, audit.on_list)
         for_zone.add(calls.CERTIFY, signers.on_certify)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable
+from datetime import tzinfo
 
 _ON_TIME_S = 0.05
 _TURNS_OF_REST = 8
@@ -44,7 +45,10 @@ class Wakeup:
 
 
 class Clock:
-    """Intervals follow the running event loop, which the simulator replaces. The calendar is for display."""
+    """Intervals follow the running event loop, which the simulator replaces. The calendar orders nothing."""
+
+    timezone: tzinfo | None = None
+    """None stands for the system's."""
 
     def now(self) -> float:
         return asyncio.get_running_loop().time()

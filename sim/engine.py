@@ -76,6 +76,7 @@ class SimEngine:
     """By the image's name in `unpullable`."""
     _thawed: asyncio.Event | None = None
     _volume_stacks: Mapping[str, str] = _NOTHING
+    _holding: frozenset[int] = frozenset()
     _builds: Mapping[str, str] = _NOTHING
     _leases: Mapping[ContainerKey, float] = _NOTHING
     _logs: Mapping[ContainerKey, SimLog] = _NOTHING
@@ -112,6 +113,11 @@ class SimEngine:
         if self._runs(key):
             self.containers[key] = replace(self.containers[key], health=health)
             self._changed()
+
+    def hold(self, key: ContainerKey, *, is_held: bool = True) -> None:
+        """Creates or deletes the hold file of the key's container. It goes when that stops."""
+        pid = {self.containers[key].pid}
+        self._holding = self._holding | pid if is_held else self._holding - pid
 
     def say(self, key: ContainerKey, line: bytes, *, is_error: bool = False) -> None:
         """Adds to the key's log."""
@@ -259,6 +265,9 @@ class SimEngine:
 
     async def has_path(self, path: str) -> bool:
         return path in self.paths
+
+    async def has_hold(self, container: Container) -> bool:
+        return container.pid in self._holding
 
     async def has_files(self, stack: str, replica: int, source: str) -> bool:
         return BundleLocation(stack, replica, source) in self.files

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping
+from datetime import UTC, tzinfo
 from random import Random
 from typing import Any, TypeVar
 
@@ -29,6 +30,7 @@ Tables = dict[Table[Any], dict[str, Any]]
 class SimClock(Clock):
     calendar_offset_s = 1_800_000_000.0
     """Set it to 0 for a box that boots in 1970."""
+    timezone: tzinfo | None = UTC
 
     def __init__(self, loop: VirtualLoop) -> None:
         self._loop = loop

@@ -23,6 +23,7 @@ app = typer.Typer()
 _PROGRESS_EVERY_S = 2.0
 
 Wait = Annotated[bool, typer.Option("--wait", help="Show progress, and return once the change is in effect.")]
+Now = Annotated[bool, typer.Option("--now", help="Wait neither for the update window nor for holds.")]
 
 
 @app.command(epilog="Example: fogorch deploy compose.yaml --name shop --wait")
@@ -49,6 +50,7 @@ def deploy(
     allow_empty: Annotated[
         bool, typer.Option("--allow-empty", help="Let a service start empty, and leave its data behind.")
     ] = False,
+    now: Now = False,
     json: Json = False,
     via: Via = None,
 ) -> None:
@@ -69,14 +71,8 @@ def deploy(
     }
     client = connect(via)
     if not dry_run:
-        _report(
-            client,
-            client.deploy(compose, **options, on_progress=_upload_reporter()),
-            "deployed",
-            wait,
-            timeout,
-            json,
-        )
+        receipt = client.deploy(compose, **options, now=now, on_progress=_upload_reporter())
+        _report(client, receipt, "deployed", wait, timeout, json)
         return
     preview = client.preview(compose, **options)
     warn(preview.warnings)
@@ -98,6 +94,7 @@ def rollback(
     use_existing: Annotated[
         bool, typer.Option("--use-existing", help="Also go back to the volumes that it had then.")
     ] = False,
+    now: Now = False,
     wait: Wait = False,
     timeout: Timeout,
     json: Json = False,
@@ -105,7 +102,7 @@ def rollback(
 ) -> None:
     """Go back to a version that `fogorch history` lists."""
     client = connect(via)
-    receipt = client.roll_back(stack, version, use_existing=use_existing)
+    receipt = client.roll_back(stack, version, use_existing=use_existing, now=now)
     _report(client, receipt, "rolling back", wait, timeout, json)
 
 
@@ -116,6 +113,7 @@ def restart(
         list[str] | None, typer.Argument(metavar="[SERVICE]...", help="By default, all but the jobs.")
     ] = None,
     *,
+    now: Now = False,
     wait: Wait = False,
     timeout: Timeout,
     json: Json = False,
@@ -123,7 +121,7 @@ def restart(
 ) -> None:
     """Make services' containers anew, at the pace of an update, or run a job again."""
     client = connect(via)
-    _report(client, client.restart(stack, services or ()), "restarting", wait, timeout, json)
+    _report(client, client.restart(stack, services or (), now=now), "restarting", wait, timeout, json)
 
 
 @app.command(epilog="Example: fogorch scale shop web=5")

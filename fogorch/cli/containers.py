@@ -1,7 +1,6 @@
 """Commands that look into containers."""
 
 import os
-import re
 import shutil
 import signal
 import sys
@@ -21,7 +20,6 @@ app = typer.Typer()
 
 Replica = Annotated[int | None, typer.Option(min=0, help="Only this replica, counting from 0.")]
 
-_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _READ_BYTES = 64 * 1024
 
 
@@ -40,17 +38,21 @@ def logs(
         typer.Option("--tail", "-n", min=0, max=10**9, help="Only this many of each container's last lines."),
     ] = None,
     replica: Replica = None,
+    failed: Annotated[
+        bool, typer.Option("--failed", help="The last lines of the containers that have failed an update.")
+    ] = False,
     json: Json = False,
     via: Via = None,
 ) -> None:
     """Print what a stack's containers have written."""
     client = connect(via)
-    lines = client.logs(stack, services or (), replica=replica, tail=tail, follow=follow, on_trouble=warn)
+    if follow and failed:
+        raise InputError("a container that has failed writes no more, so --failed cannot go with --follow")
+    lines = client.logs(
+        stack, services or (), replica=replica, tail=tail, follow=follow, failed=failed, on_trouble=warn
+    )
     for line in lines:
-        if json:
-            print_json(line, indent=None)
-        else:
-            say(f"{line.service}/{line.replica} {line.node} | {_COLOURS.sub('', line.text).expandtabs()}")
+        print_json(line, indent=None) if json else say(str(line))
 
 
 @app.command("exec", epilog="Example: fogorch exec -it shop web -- sh -l")

@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 
-from fogorch.cli.output import complain
+from fogorch.cli.output import complain, remark
 from fogorch.daemon.handover import take_over
 from fogorch.errors import FogorchError, InputError
 
@@ -22,6 +22,8 @@ def main() -> None:
             app(prog_name="fogorch")
     except FogorchError as error:
         complain("error", str(error))
+        for note in getattr(error, "__notes__", ()):
+            remark(note)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except OSError as error:
         complain("error", str(error))

@@ -26,6 +26,12 @@ def ps(stack: AnyStack = None, *, json: Json = False, via: Via = None) -> None:
     (print_json if json else views.print_tasks)(tasks)
 
 
+@app.command(epilog="Example: fogorch status shop")
+def status(stack: StackName, *, json: Json = False, via: Via = None) -> None:
+    """Show each zone of a stack: its version, its health, and when it was last seen."""
+    (print_json if json else views.print_status)(connect(via).status(stack))
+
+
 @app.command(epilog="Example: fogorch nodes --json")
 def nodes(*, json: Json = False, via: Via = None) -> None:
     """List the nodes, with their load, what they have set aside, and their taints."""

@@ -14,7 +14,7 @@ _BUILT_IN = {
     "demo": "demo.command",
     "check": "check",
     **dict.fromkeys(("deploy", "scale", "move", "rebalance", "restart", "rollback", "rm"), "changes"),
-    **dict.fromkeys(("ps", "nodes", "why", "history", "events", "top"), "reports"),
+    **dict.fromkeys(("ps", "status", "nodes", "why", "history", "events", "top"), "reports"),
     **dict.fromkeys(("logs", "exec"), "containers"),
     "advise": "reports",
     "models": "models",
@@ -32,7 +32,6 @@ _NAMES_IN_OTHER_TOOLS = {
     "apply": "deploy",
     "down": "rm",
     "stop": "rm",
-    "status": "ps",
     "ls": "ps",
 }
 

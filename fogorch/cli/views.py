@@ -10,15 +10,18 @@ from fogorch.client import (
     Change,
     Estimate,
     Event,
+    Health,
     MoveInfo,
     MoveReport,
     NodeInfo,
     Placement,
     Source,
+    StackStatus,
     State,
     TaskInfo,
     UsageInfo,
     Version,
+    ZoneInfo,
 )
 from fogorch.records.bids import Bid, Caveat
 from fogorch.security.identity import DEFAULT_ZONE
@@ -49,6 +52,26 @@ def print_tasks(tasks: Sequence[TaskInfo]) -> None:
         for t in tasks
     )
     print_table(header, rows, hide=None if any(task.zone != DEFAULT_ZONE for task in tasks) else "ZONE")
+
+
+def print_status(status: StackStatus) -> None:
+    def row(zone: ZoneInfo) -> tuple[object, ...]:
+        if zone.health is not Health.OFFLINE:
+            return (
+                zone.zone,
+                zone.version or "?",
+                zone.health,
+                f"{zone.ready}/{zone.wanted}",
+                "now",
+                zone.detail,
+            )
+        seen = format_time(zone.last_seen) if zone.last_seen else "?"
+        return zone.zone, zone.version or "?", zone.health, "?", seen, zone.detail
+
+    say("; ".join([f"{status.stack}: version {status.version}", *status.updates]))
+    print_table(("ZONE", "VERSION", "HEALTH", "READY", "LAST SEEN", "DETAIL"), map(row, status.zones))
+    if status.failures:
+        say(f"`fogorch logs {status.stack} --failed` prints the last lines of what has failed.")
 
 
 def print_nodes(nodes: Sequence[NodeInfo]) -> None:

@@ -14,6 +14,7 @@ from fogorch.client.logs import LogLine
 from fogorch.client.rebalance import RebalanceError
 from fogorch.client.record_client import Receipt
 from fogorch.client.sessions import Output, Process
+from fogorch.client.status import Health, StackStatus, ZoneInfo
 from fogorch.errors import (
     BusyError,
     DeniedError,
@@ -42,6 +43,7 @@ from fogorch.learning.reports import (
 from fogorch.records.bids import Bid, Refusal, Score
 from fogorch.records.estimates import Confidence, Estimate, Source
 from fogorch.records.members import Liveness
+from fogorch.records.rollouts import FailedCopy
 from fogorch.records.taints import Effect, Taint
 from fogorch.records.tasks import MoveReason, State
 from fogorch.records.topology import GraphInfo, Link, Position, Topology, TopologyReport, Vertex
@@ -144,6 +146,7 @@ __all__ = [
     "Evaluated",
     "Event",
     "EventReport",
+    "FailedCopy",
     "Federation",
     "Federations",
     "Fitted",
@@ -152,6 +155,7 @@ __all__ = [
     "FogorchError",
     "Grant",
     "GraphInfo",
+    "Health",
     "InputError",
     "LearnerInfo",
     "Link",
@@ -199,6 +203,7 @@ __all__ = [
     "Shape",
     "SklearnParticipant",
     "Source",
+    "StackStatus",
     "State",
     "Status",
     "StoreError",
@@ -215,6 +220,7 @@ __all__ = [
     "User",
     "Version",
     "Vertex",
+    "ZoneInfo",
     "ZonePart",
     "ZoneRound",
     "read_compose",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -21,6 +22,7 @@ from fogorch.client import (
     request_edits,
     revocation,
     stack_change,
+    status,
     tokens,
     waiting,
     zone_settings,
@@ -39,9 +41,11 @@ from fogorch.client.rebalance import Rebalancing
 from fogorch.client.record_client import Receipt, RecordClient
 from fogorch.client.sessions import Process
 from fogorch.client.stack_change import StackChange
-from fogorch.errors import DeniedError, InputError, NotRunningError
+from fogorch.client.status import StackStatus
+from fogorch.errors import DeniedError, FogorchError, InputError, NotRunningError
 from fogorch.learning.calls import ADVISE
 from fogorch.learning.reports import AdviceReport, ReleaseReport
+from fogorch.records.rollouts import FailedCopy
 from fogorch.records.taints import CORDON, Effect, Taint, parse_taint
 from fogorch.records.tasks import State
 from fogorch.records.topology import TopologyReport
@@ -70,6 +74,8 @@ if TYPE_CHECKING:
     from fogorch.client.federated.registry import Registry
 
 OnSilence = Callable[[Sequence[str]], None]
+
+_LINES_SHOWN = 10
 
 
 class Client:
@@ -125,6 +131,7 @@ class Client:
         with_registry_auth: bool = False,
         voters: Sequence[str] = (),
         allow_empty: bool = False,
+        now: bool = False,
         on_progress: Callable[[int, int], None] = lambda done_bytes, total_bytes: None,
     ) -> Receipt:
         """Deploys a Compose file, or updates what has changed in it. Returns once the request is durable.
@@ -133,10 +140,11 @@ class Client:
         `pin`, each image is fixed to the digest that its registry has now. `with_registry_auth` sends what
         `docker login` has stored along. `voters` are the nodes that grant the leases of fenced services.
         With `allow_empty`, a service may start on empty storage while the data that it had is left behind.
+        With `now`, the update waits neither for its window nor for holds.
         `on_progress` is told how many bytes of the files to upload have arrived, and how many there are.
         """
         deployment = Deployment(self._records, source, zone, pin, with_registry_auth, voters, allow_empty)
-        return deployment.submit(on_progress)
+        return deployment.submit(on_progress, now=now)
 
     def preview(
         self,
@@ -158,25 +166,27 @@ class Client:
         """
         return stack_change.scale(self._records, stack, replicas)
 
-    def restart(self, stack: str, services: Sequence[str] = ()) -> Receipt:
+    def restart(self, stack: str, services: Sequence[str] = (), *, now: bool = False) -> Receipt:
         """Makes the services' containers anew, at the pace of an update. A job runs again.
 
-        By default that is all services but the jobs.
+        By default that is all services but the jobs. `now` is as for `deploy`.
         """
         state, services = self._records.look_up_current(stack), several(services)
         draft = request_edits.restarted(state.request, services)
-        return self._records.revise(state, draft, " ".join(["restart", *services]))
+        return self._records.revise(state, draft, " ".join(["restart", *services]), now=now)
 
     def history(self, stack: str) -> tuple[Version, ...]:
         """The last few versions, oldest first."""
         return history.versions(self._records, self._records.look_up_known(stack))
 
-    def roll_back(self, stack: str, version: int | None = None, *, use_existing: bool = False) -> Receipt:
+    def roll_back(
+        self, stack: str, version: int | None = None, *, use_existing: bool = False, now: bool = False
+    ) -> Receipt:
         """Deploys a past version again, with its digests, files and secrets.
 
         By default, the last that differs. One that had other volumes or paths takes `use_existing`.
         """
-        return stack_change.roll_back(self._records, stack, version, use_existing=use_existing)
+        return stack_change.roll_back(self._records, stack, version, use_existing=use_existing, now=now)
 
     def remove(self, stack: str, *, volumes: bool = False) -> Receipt:
         """Removes a stack. It finds its data again if it is deployed anew, unless `volumes` deletes that."""
@@ -190,9 +200,23 @@ class Client:
         replica: int | None = None,
         tail: int | None = None,
         follow: bool = False,
+        failed: bool = False,
         on_trouble: Callable[[str], None] = lambda _: None,
     ) -> Iterator[LogLine]:
-        """The last `tail` lines of each container, or all. With `follow` it goes on without end."""
+        """The last `tail` lines of each container, or all. With `follow` it goes on without end.
+
+        With `failed`, these are the last lines of the containers in which the newest version has failed.
+        """
+        if failed:
+            failures = self.status(stack).failures
+            chosen = [
+                f
+                for f in failures
+                if f.service in (several(services) or [f.service]) and replica in (None, f.replica)
+            ]
+            if not chosen:
+                on_trouble(f"no such container has failed in the newest version of {stack}")
+            return self._last_lines(stack, chosen, tail, on_trouble)
 
         def open_log(task: TaskInfo, tail: int | None) -> Process:
             session = Session(task.node, stack, task.service, task.replica, tail=-1 if tail is None else tail)
@@ -276,8 +300,22 @@ class Client:
         timeout_s: float = 300,
         on_progress: Callable[[Sequence[TaskInfo]], None] = lambda _: None,
     ) -> tuple[TaskInfo, ...]:
-        """Returns once the change is in full effect. Raises `NotRunningError` if a service fails first."""
-        return waiting.wait(self._connection, receipt, timeout_s, on_progress)
+        """Returns once the change is in full effect, in every zone.
+
+        Raises `NotRunningError` if a service fails first. Its notes have the last lines of a failed update.
+        """
+        try:
+            return waiting.wait(self._connection, receipt, timeout_s, on_progress)
+        except waiting.UpdateFailedError as error:
+            with suppress(FogorchError):
+                for line in self._last_lines(receipt.stack, error.failures[:1], _LINES_SHOWN, lambda _: None):
+                    error.add_note(str(line))
+            raise
+
+    def status(self, stack: str) -> StackStatus:
+        """For each zone that runs the stack: its version, its health, and when it was last seen."""
+        report = self._connection.call(calls.LIST_TASKS, Query(check_name("stack", stack)))
+        return status.summarize(stack, report, self._connection.wall())
 
     def tasks(
         self, stack: str | None = None, *, on_silence: OnSilence = lambda _: None
@@ -450,6 +488,21 @@ class Client:
     def _check_service(self, stack: str, service: str) -> None:
         """Raises an error that suggests the likely name, unless the stack has that service."""
         request_edits.group_of(self._records.look_up(stack).request.stack, service)
+
+    def _last_lines(
+        self, stack: str, failures: Sequence[FailedCopy], tail: int | None, on_trouble: Callable[[str], None]
+    ) -> Iterator[LogLine]:
+        def open_log(task: TaskInfo, tail: int | None) -> Process:
+            session = Session(task.node, stack, task.service, task.replica, tail=-1 if tail is None else tail)
+            return Process(
+                self._connection, self._credentials, task.zone, replace(session, is_of_failure=True)
+            )
+
+        tasks = [
+            TaskInfo(stack, f.service, f.group, f.replica, State.FAILED, f.node, zone=f.zone)
+            for f in failures
+        ]
+        return logs.read(tasks, open_log, tail, on_trouble) if tasks else iter(())
 
     def _containers(self, stack: str, services: Sequence[str], replica: int | None) -> list[TaskInfo]:
         tasks = self.tasks(check_name("stack", stack))

@@ -120,10 +120,12 @@ class Deployment:
         changes = compare(self._last.stack, self._draft.stack)
         return Preview(changes, placements, (*self._warnings, *self._sealer.warnings, *self._change.warnings))
 
-    def submit(self, on_progress: Callable[[int, int], None]) -> Receipt:
+    def submit(self, on_progress: Callable[[int, int], None], *, now: bool) -> Receipt:
         self._sealer.upload(on_progress)
         signed, was_plain = self._signed_last, self._signed_last != self._last
-        receipt = self._change.submit(self._draft, ChangeKind.DEPLOY, is_deploy=True, anyway=was_plain)
+        receipt = self._change.submit(
+            self._draft, ChangeKind.DEPLOY, is_deploy=True, anyway=was_plain, now=now
+        )
         if not receipt.changed:
             self._sealer.hand_over(self._draft.stack)
         if signed.counter > 1 and (was_plain or signed.deleted or not signed.protocol):

@@ -16,7 +16,10 @@ class _Secret(str):
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """With no `key`, the whole service comes or goes. None is a value that is not there."""
+    """With no `key`, the whole service comes or goes. None is a value that is not there.
+
+    For a key of the whole stack, `service` is the stack's name.
+    """
 
     service: str
     key: str
@@ -32,7 +35,8 @@ def compare(old: Stack, new: Stack) -> tuple[Change, ...]:
     before, after = (
         {s.name: dict(_keys(s, g)) for g in stack.groups for s in g.services} for stack in (old, new)
     )
-    changes = []
+    windows = [str(each.window) if each.window else None for each in (old, new)]
+    changes = [Change(new.name, "x-fogorch.update_window", *windows)] if old.window != new.window else []
     for name in sorted({*before, *after}):
         if name not in before or name not in after:
             images = (side[name].get("image", "") if name in side else None for side in (before, after))

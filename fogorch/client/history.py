@@ -1,12 +1,14 @@
 """A stack's past versions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fogorch.client.differences import Change, compare
 from fogorch.client.record_client import RecordClient, StackState
 from fogorch.errors import FogorchError, NotFoundError
 from fogorch.records.requests import ChangeKind
-from fogorch.records.rollouts import KEPT_VERSIONS, Direction, PastVersion, past_version_keys
+from fogorch.records.rollouts import PastVersion, past_version_keys
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Query
 from fogorch.spec.stack import Stack
 
 
@@ -23,7 +25,8 @@ class Version:
 
 
 def versions(records: RecordClient, state: StackState) -> tuple[Version, ...]:
-    past = _past(records, state)
+    query = Query(state.request.stack.name, state.request.home)
+    past = _past(records, replace(state, failures=records.connection.call(calls.LIST_TASKS, query).failures))
     first = Stack(state.request.stack.name) if past[0].counter == 1 else past[0].stack
     return tuple(
         Version(
@@ -34,12 +37,7 @@ def versions(records: RecordClient, state: StackState) -> tuple[Version, ...]:
 
 
 def _outcome(version: PastVersion) -> str:
-    notable = (
-        update
-        for update in version.updates
-        if update.direction is not Direction.FORWARD or not update.is_over
-    )
-    return "; ".join(f"{update.group} {update}" for update in notable)
+    return "; ".join(f"{each.group} {each}" for each in version.updates if each.reason or not each.is_over)
 
 
 def target(records: RecordClient, state: StackState, version: int | None) -> PastVersion:
@@ -52,7 +50,7 @@ def target(records: RecordClient, state: StackState, version: int | None) -> Pas
         usable = [each for each in past if each.counter == version and not each.deleted]
     if not usable:
         what = "no earlier version that differs" if version is None else f"no version {version} to go back to"
-        raise NotFoundError(f"{name} has {what}; `fogorch history {name}` lists the last {KEPT_VERSIONS}")
+        raise NotFoundError(f"{name} has {what}; `fogorch history {name}` lists those that are kept")
     found = usable[-1]
     was_removed = any(each.deleted for each in past if each.counter > found.counter)
     if was_removed and any(group.blobs for group in found.stack.groups):

@@ -1,6 +1,7 @@
 """Merges the logs of several containers, line by line."""
 
 import queue
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -14,6 +15,7 @@ from fogorch.rpc.reports import TaskInfo
 MAX_FOLLOWED = 200
 _LONGEST_LINE = 2**20
 _LOOK_EVERY_S = 1.0
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 Open = Callable[[TaskInfo, int | None], Process]
 Container = tuple[str, int, str]
@@ -27,6 +29,9 @@ class LogLine:
     node: str
     text: str
     is_error: bool
+
+    def __str__(self) -> str:
+        return f"{self.service}/{self.replica} {self.node} | {_COLOURS.sub('', self.text).expandtabs()}"
 
 
 class _End(NamedTuple):

@@ -12,7 +12,16 @@ from fogorch.records.bindings import Binding, next_purge
 from fogorch.records.members import NodeLabels, NodeRecord
 from fogorch.records.requests import MAX_REQUEST_BYTES, Mandate, Request
 from fogorch.records.revocations import Revocation
-from fogorch.records.rollouts import Direction, GroupUpdate, PastVersion, Rollout, in_effect, updates_of
+from fogorch.records.rollouts import (
+    Direction,
+    FailedCopy,
+    GroupUpdate,
+    PastVersion,
+    Rollout,
+    in_effect,
+    updates_of,
+    with_late_failures,
+)
 from fogorch.records.taints import TaintOrder
 from fogorch.records.users import Account
 from fogorch.records.zones import HomeRecord
@@ -66,10 +75,13 @@ class StackState:
     remembered: Stack | None = None
     """Goes into the history in place of the request's stack, if more is known of its volumes by now."""
 
+    failures: tuple[FailedCopy, ...] = ()
+
     @property
     def past_version(self) -> PastVersion:
         now, stack = self.request, self.remembered or self.request.stack
-        return PastVersion(stack, now.counter, now.deleted, self.author, now.note, now.made_at, self.updates)
+        updates = with_late_failures(self.updates, self.failures)
+        return PastVersion(stack, now.counter, now.deleted, self.author, now.note, now.made_at, updates)
 
 
 class RecordClient:
@@ -184,12 +196,13 @@ class RecordClient:
         is_deploy: bool = False,
         deletes_data: bool = False,
         anyway: bool = False,
+        now: bool = False,
         steps: Sequence[Binding] = (),
     ) -> Receipt:
         """Submits `request` as the stack's next version, with `command` as its line in the history.
 
         If it changes nothing, the last version is submitted again, unless a new one is wanted `anyway`.
-        `steps` are changes of bindings that are submitted with it.
+        `steps` are changes of bindings that go with it. With `now`, it waits for no window or hold.
         """
         stack = request.stack.name
         if state.request.protocol > PROTOCOL and not request.deleted:
@@ -203,7 +216,11 @@ class RecordClient:
             self.check_deletions(state, last)
         is_in_effect = all(update.direction is Direction.FORWARD for update in state.updates)
         latest = max(last.counter, last.sent)  # A version whose answer was lost must not outrank this one.
-        is_same = request == state.request and request.counter >= latest and is_in_effect
+        is_same = (
+            (request_edits.hurried(request) if now else request) == state.request
+            and request.counter >= latest
+            and is_in_effect
+        )
         if state.signed and is_same and not anyway and not steps:
             return self.confirm(state, [state.signed], changed=False)
         request = self._with_binder(request, state, last)
@@ -214,12 +231,14 @@ class RecordClient:
             last_deploy=counter if is_deploy else request.last_deploy,
             parent=state.signed.digest if state.signed else 0,
             home_record=request.home_record or self.sign(HomeRecord(stack, request.home)),
-            earlier=tuple(
-                request_edits.earlier_specs(request.stack, state.request, state.updates, state.broken)
-            ),
             note=command,
             made_at=self.connection.wall(),
-        ).stamped()
+        )
+        request = request_edits.as_update(request, state.request, state.updates, state.broken)
+        request, past = (
+            request_edits.archived(request, state.past_version) if state.signed else (request, None)
+        )
+        request = (request_edits.hurried(request) if now else request).stamped()
         if request.protocol > state.protocol:  # That node would not know to refuse it.
             raise too_old([state.node])
         signed = self.sign(request)
@@ -227,13 +246,13 @@ class RecordClient:
             size, limit = format_size(len(signed.payload)), format_size(MAX_REQUEST_BYTES)
             raise InputError(f"{stack} takes {size}, and the limit is {limit}; split it into several stacks")
         self._local_state.save_submission(stack, replace(last, mandate=request.mandate, sent=request.counter))
-        records = [signed, self.sign(state.past_version)] if state.signed else [signed]
+        records = [signed, self.sign(past)] if past else [signed]
         records += map(self.sign, steps)
         receipt = self.confirm(replace(state, request=request, signed=signed), records, changed=True)
         self._local_state.save_submission(
             stack, Submission(request.counter, request.mandate, 0, request.home, request.purge)
         )
-        return receipt
+        return replace(receipt, warnings=(*receipt.warnings, *_window_notice(request, state.request)))
 
     def confirm(self, state: StackState, records: Sequence[Signed], *, changed: bool) -> Receipt:
         assert state.signed
@@ -265,3 +284,11 @@ class RecordClient:
             return replace(request, binder="", mandate=None)
         mandate = Mandate(request.stack.name, state.node, request.purge)
         return replace(request, binder=state.node, mandate=self.sign(mandate))
+
+
+def _window_notice(request: Request, last: Request) -> list[str]:
+    window, revisions = request.stack.window, {group.revision for group in request.stack.groups}
+    changed = (group for group in last.stack.groups if group.revision not in revisions)
+    if window and not all(request.is_urgent(group.name) for group in changed):
+        return [f"what runs changes only in the update window {window}; --now overrides that"]
+    return []

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from fogorch.codec import wire
 from fogorch.errors import InputError, NotFoundError
 from fogorch.records.requests import FreshStart, Move, Request
-from fogorch.records.rollouts import GroupUpdate
+from fogorch.records.rollouts import GroupUpdate, PastVersion
 from fogorch.spec.names import suggestion
 from fogorch.spec.stack import Group, Stack
 
@@ -48,6 +49,45 @@ def _restarted_along(stack: Stack, running: Stack, restarted: Collection[str]) -
     while more := {name for name, needed in needs if needed in anew or needed in along} - along:
         along |= more
     return along
+
+
+def hurried(request: Request) -> Request:
+    """What has yet to change does not wait for the window or for holds."""
+    return replace(request, urgent=("", *(group.name for group in request.stack.groups)))
+
+
+def as_update(
+    request: Request, last: Request, updates: Sequence[GroupUpdate], broken: Collection[str]
+) -> Request:
+    """Says how each group is to change. What was said of one that stays the same holds on, for late hosts."""
+    stack = request.stack
+    before, after = ({group.name: group.revision for group in each.groups} for each in (last.stack, stack))
+    same = {name for name in after if after[name] == before.get(name)} | (
+        {""} if before.keys() <= after.keys() else set()
+    )
+    earlier = tuple(earlier_specs(stack, last, updates, broken))
+    unguarded = (before.keys() & after.keys()) - same - {group.name for group in earlier}
+    added = after.keys() - before.keys() if before else set()
+    added_at = {name: at for name, at in last.added_at.items() if name in after} | dict.fromkeys(
+        added, request.made_at
+    )
+    return replace(
+        request,
+        earlier=earlier,
+        unpaced=tuple(sorted(unguarded | (same & {*last.unpaced}))),
+        urgent=tuple(name for name in last.urgent if name in same),
+        added_at=added_at if stack.window else {},
+    )
+
+
+def archived(request: Request, past: PastVersion) -> tuple[Request, PastVersion]:
+    """Numbers the version that `request` replaces, if that was more than a restart or a scaling."""
+    stack = past.stack.with_services(lambda service: replace(service, generation=0))
+    digest = wire.digest(replace(stack, groups=tuple(replace(group, replicas=0) for group in stack.groups)))
+    if digest == request.kept_digest:
+        return request, past
+    ordinal = request.kept_specs + 1
+    return replace(request, kept_specs=ordinal, kept_digest=digest), replace(past, ordinal=ordinal)
 
 
 def earlier_specs(

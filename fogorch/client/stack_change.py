@@ -16,7 +16,7 @@ from fogorch.records.bindings import Binding
 from fogorch.records.requests import ChangeKind, Request
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Query
-from fogorch.rpc.reports import TaskInfo
+from fogorch.rpc.reports import TaskInfo, TaskReport
 from fogorch.spec.stack import Stack
 
 
@@ -39,10 +39,14 @@ class StackChange:
         self._steps: Sequence[Binding] = ()
 
     @cached_property
-    def tasks(self) -> Sequence[TaskInfo]:
+    def _report(self) -> TaskReport:
         request = self._state.request
         query = Query(request.stack.name, request.home, is_fresh=True)
-        return () if request.deleted else self._records.connection.call(calls.LIST_TASKS, query).tasks
+        return TaskReport(()) if request.deleted else self._records.connection.call(calls.LIST_TASKS, query)
+
+    @property
+    def tasks(self) -> Sequence[TaskInfo]:
+        return self._report.tasks
 
     @cached_property
     def last(self) -> Stack:
@@ -76,12 +80,24 @@ class StackChange:
         )
 
     def submit(
-        self, draft: Request, command: str, *, is_deploy: bool = False, anyway: bool = False
+        self,
+        draft: Request,
+        command: str,
+        *,
+        is_deploy: bool = False,
+        anyway: bool = False,
+        now: bool = False,
     ) -> Receipt:
         """A deploy starts what has failed or was stopped by hand, even if the file is the same."""
         anyway |= is_deploy and any(task.awaits_deploy for task in self.tasks)
         receipt = self._records.revise(
-            self._completed_state, draft, command, is_deploy=is_deploy, anyway=anyway, steps=self._steps
+            self._completed_state,
+            draft,
+            command,
+            is_deploy=is_deploy,
+            anyway=anyway,
+            now=now,
+            steps=self._steps,
         )
         return replace(receipt, warnings=(*self.warnings, *receipt.warnings))
 
@@ -101,7 +117,9 @@ class StackChange:
 
     @property
     def _completed_state(self) -> StackState:
-        return self._state if self._state.request.deleted else replace(self._state, remembered=self.last)
+        if self._state.request.deleted:
+            return self._state
+        return replace(self._state, remembered=self.last, failures=self._report.failures)
 
     def _origins(self) -> Origins:
         state, fits = self._state, partial(meets_constraints, self._records.connection)
@@ -131,7 +149,9 @@ def scale(records: RecordClient, stack: str, replicas: Mapping[str, int]) -> Rec
     return change.submit(draft, " ".join(["scale", *(f"{name}={count}" for name, count in replicas.items())]))
 
 
-def roll_back(records: RecordClient, stack: str, version: int | None, *, use_existing: bool) -> Receipt:
+def roll_back(
+    records: RecordClient, stack: str, version: int | None, *, use_existing: bool, now: bool
+) -> Receipt:
     state = records.look_up_known(stack)
     past = history.target(records, state, version)
     way_out = "to go back to the data that it had then, repeat this with --use-existing"
@@ -140,4 +160,4 @@ def roll_back(records: RecordClient, stack: str, version: int | None, *, use_exi
     draft = change.draft(past.stack)
     for swap in safeguards.swaps(draft.stack, change.last):
         change.refuse(swap)
-    return change.submit(draft, f"rollback to {past.counter}")
+    return change.submit(draft, f"rollback to {past.counter}", now=now)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from fogorch.client.connection import Connection
 from fogorch.client.record_client import Receipt, digest_text
 from fogorch.errors import NotFoundError, NotRunningError, SupersededError
-from fogorch.records.rollouts import Direction
+from fogorch.records.rollouts import Direction, FailedCopy
 from fogorch.records.tasks import State
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Query
@@ -15,6 +15,12 @@ from fogorch.rpc.reports import TaskInfo, TaskReport
 _POLL_S = 0.1
 _STEADY_S = 0.4  # A program that crashes at once is "running" for a moment too.
 _MAX_RESTARTS = 5
+
+
+class UpdateFailedError(NotRunningError):
+    def __init__(self, message: str, failures: Sequence[FailedCopy] = ()) -> None:
+        super().__init__(message)
+        self.failures = failures
 
 
 def wait(
@@ -33,12 +39,11 @@ def wait(
         if report and tasks != before:
             before, changed_at = tasks, now
             on_progress(tasks)
-        for update in updates:
-            if update.direction is not Direction.FORWARD and (not update.is_moving or is_late):
-                raise NotRunningError(f"version {receipt.version} of {receipt.stack}/{update.group} {update}")
+        if report:
+            _check_updates(receipt, report, is_late=is_late)
         # An update that is under way has a verdict of its own coming.
         _check([task for task in tasks if task.group not in moving], first_restarts)
-        if report and not moving and all(map(is_ready, tasks)):
+        if report and not moving and all(is_ready(task) and not task.is_on_trial for task in tasks):
             if not tasks or now - changed_at >= _STEADY_S:
                 return tasks
         elif is_late:
@@ -59,15 +64,19 @@ def describe(tasks: Sequence[TaskInfo]) -> str:
     """Such as "2 of 3 ready; web/2 waiting: 9 nodes short of memory"."""
     late = [task for task in tasks if not is_ready(task)]
     counts = Counter(
-        task.state if task.current or task.state is State.STOPPING else "outdated" for task in late
+        task.state if task.current or task.is_offline or task.state is State.STOPPING else "outdated"
+        for task in late
     )
-    parts = [f"{len(tasks) - len(late)} of {_count_wanted(tasks)} ready"]
+    parts = [f"{len(tasks) - len(late)} of {count_wanted(tasks)} ready"]
     parts += [f"{count} {state}" for state, count in counts.items()]
-    telling = next((task for task in late if task.detail), None)
-    return ", ".join(parts) + (f"; {telling.service}/{telling.replica}: {telling.detail}" if telling else "")
+    silent = sorted({task.zone for task in late if task.is_offline})
+    telling = next((task for task in late if task.detail and not task.is_offline), None)
+    remarks = [f"{telling.service}/{telling.replica}: {telling.detail}"] if telling else []
+    remarks += [f"no answer from zone {', '.join(silent)}"] if silent else []
+    return "; ".join([", ".join(parts), *remarks])
 
 
-def _count_wanted(tasks: Sequence[TaskInfo]) -> int:
+def count_wanted(tasks: Sequence[TaskInfo]) -> int:
     """An outdated copy counts too, unless the copy that replaces it is already listed."""
     current = defaultdict(list)
     for task in (task for task in tasks if task.current):
@@ -80,7 +89,7 @@ def _count_wanted(tasks: Sequence[TaskInfo]) -> int:
             for new in current[old.service, old.replica]
         )
 
-    staying = (task for task in tasks if task.state not in (State.STOPPING, State.UNKNOWN))
+    staying = (t for t in tasks if t.is_offline or t.state not in (State.STOPPING, State.UNKNOWN))
     return sum(task.current for task in tasks) + sum(not (t.current or is_replaced(t)) for t in staying)
 
 
@@ -95,6 +104,18 @@ def _report(connection: Connection, receipt: Receipt) -> TaskReport | None:
     if digest_text(report.digest) != receipt.digest:
         raise SupersededError(f"another change to {receipt.stack} has replaced version {receipt.version}")
     return report
+
+
+def _check_updates(receipt: Receipt, report: TaskReport, *, is_late: bool) -> None:
+    what, updates = f"version {receipt.version} of {receipt.stack}", {u.group: u for u in report.updates}
+    for update in report.updates:
+        if update.direction is not Direction.FORWARD and (not update.is_moving or is_late):
+            raise UpdateFailedError(f"{what}/{update.group} {update}", [*filter(None, [update.culprit])])
+    for failure in report.failures:
+        if failure.group not in updates or not updates[failure.group].is_moving:
+            raise UpdateFailedError(
+                f"{what}/{failure.group} has failed in zone {failure.zone}: {failure}", [failure]
+            )
 
 
 def _check(tasks: Sequence[TaskInfo], first_restarts: dict[tuple[str, int, str], int]) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fogorch.compose.envfiles import default_env_files, with_env_files
+from fogorch.compose.extension import read_window
 from fogorch.compose.groups import form_groups
 from fogorch.compose.loader import load_files, merge_documents
 from fogorch.compose.model import complete
@@ -138,7 +139,8 @@ def _deployable(model: Node, scope: Scope, obstacles: list[ComposeError] | None 
                 raise
             obstacles.append(error)
     with model.place.blamed():
-        stack = Stack(model["name"].text(), () if obstacles else form_groups(members, warnings))
+        groups = () if obstacles else form_groups(members, warnings)
+        stack = Stack(model["name"].text(), groups, read_window(model, warnings))
     return ComposeFile(
         stack, tuple(warnings), as_compose_prints(model), uploads.blobs, bundles=uploads.bundles
     )

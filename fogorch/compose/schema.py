@@ -375,6 +375,7 @@ _INCLUDE = Record(
 PROJECT = Record(
     {
         "name version": TEXT,
+        EXTENSION: ANYTHING,
         "include": ListOf(_INCLUDE),
         "services": MapOf(SERVICE, "service"),
         "networks": MapOf(_NETWORK),

@@ -114,7 +114,7 @@ class PlacedTask:
 class ZoneStatus:
     """One zone's side of a stack. `digest` covers its request, assignment and bindings.
 
-    `stuck` names the groups whose auctions there find no node.
+    `stuck` names the groups whose auctions there find no node. `held` has the digest of each of its records.
     """
 
     stack: str
@@ -122,6 +122,31 @@ class ZoneStatus:
     records: tuple[Signed, ...] = ()
     copies: tuple[PlacedTask, ...] = ()
     stuck: tuple[str, ...] = ()
+    held: tuple[int, ...] = ()
+
+
+@tagged("ZoneSighting")
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    """What a zone ran when the stack's home last heard from it. `seen_at` is for display."""
+
+    stack: str
+    zone: str
+    number: int
+    seen_at: float
+    copies: tuple[PlacedTask, ...] = ()
+    is_silent: bool = False
+
+    @property
+    def key(self) -> str:
+        return sighting_key(self.stack, self.zone)
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return (self.number,)
+
+    def check_author(self, author: Identity, trust: Trust) -> None:
+        require_author(author, author.role is Role.NODE, f"a sighting of {self.stack}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,3 +190,7 @@ class ZoneBids:
 
 def assignment_key(stack: str, zone: str) -> str:
     return f"allotment/{zone}/{stack}"
+
+
+def sighting_key(stack: str, zone: str) -> str:
+    return f"sighting/{stack}/{zone}"

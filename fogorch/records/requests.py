@@ -1,18 +1,21 @@
 """What a user has signed for one stack. The cluster acts only on its newest version."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import tzinfo
 from enum import StrEnum
 from typing import Self
 
 from fogorch.codec.tags import tagged
 from fogorch.errors import InputError
-from fogorch.records.tasks import ServiceStatus, State
+from fogorch.records.tasks import Failure, ServiceStatus, State, Task
 from fogorch.security.identity import DEFAULT_ZONE, Identity
 from fogorch.security.signing import Signed, Trust, require_author
 from fogorch.spec.stack import Group, Stack
 from fogorch.spec.versions import PROTOCOL
 
 MAX_REQUEST_BYTES = 512 * 1024
+_DAY_S = 86400
 
 
 @tagged("Mandate")
@@ -76,7 +79,7 @@ class FreshStart:
 class Request:
     """`parent` is the digest of the version that its author saw. A deleted stack has no groups.
 
-    A group is updated step by step if `earlier` has a spec for it to go back to, and otherwise all at once.
+    `earlier` has the spec that each changed group goes back to, everywhere, if its update fails.
     `voters` grant the leases of fenced services. `blob_zones` are the zones that keep the stack's blobs.
     `purge` is the mandate's `moves`: it rises whenever the stack's data is to be deleted. `note` says which
     command made it, and `made_at` is for display.
@@ -108,6 +111,16 @@ class Request:
     last_deploy: int = 0
     spared: tuple[str, ...] = ()
     """The volumes that were external at the last `rm --volumes`."""
+    unpaced: tuple[str, ...] = ()
+    """The groups whose last change was one to be made all at once."""
+    urgent: tuple[str, ...] = ()
+    """The groups whose last change waits for neither the window nor a hold. "" stands for removed ones."""
+    added_at: Mapping[str, float] = field(default_factory=dict)
+    """When groups were added to a running stack with a window. They start once that has opened."""
+    kept_specs: int = 0
+    """How many past versions have brought a new spec."""
+    kept_digest: str = ""
+    """That of the last such spec."""
 
     def __post_init__(self) -> None:
         if self.deleted and (self.stack.groups or self.earlier):
@@ -123,11 +136,7 @@ class Request:
 
     def stamped(self) -> Self:
         """With the `protocol` and the `revisions` of what it now says."""
-        bound = {group.name for group in self.stack.groups if group.claims}
-        is_placed = (self.is_home_named and bound) or any(origin.group in bound for origin in self.origins)
-        is_new = is_placed or (self.fresh_starts and not self.deleted)
-        protocol = max([1 if is_new else 0, *(group.protocol for group in self.specs)])
-        return replace(self, protocol=protocol, revisions=tuple(group.revision for group in self.specs))
+        return replace(self, protocol=PROTOCOL, revisions=tuple(group.revision for group in self.specs))
 
     @property
     def key(self) -> str:
@@ -153,6 +162,24 @@ class Request:
 
     def awaits_deploy(self, status: ServiceStatus) -> bool:
         return self.is_resumable(status) and not self.resumes(status)
+
+    def is_urgent(self, group: str) -> bool:
+        return (group if self.stack.group(group) else "") in self.urgent
+
+    def awaits_window(self, group: str, wall: float, local: tzinfo | None) -> bool:
+        """Whether the group is new to the stack, and the window has not been open since."""
+        window, added_at = self.stack.window, self.added_at.get(group)
+        if not window or added_at is None or self.is_urgent(group):
+            return False
+        opens_at = window.next_open(added_at, local)
+        # A box that has booted with no clock is far behind, and must not keep work from starting.
+        return opens_at > added_at and added_at - _DAY_S < wall < opens_at
+
+    def failure_of(self, task: Task) -> Failure | None:
+        """How the wanted spec has failed on the task's node. The next deploy has it tried again."""
+        group, undone = self.stack.group(task.group), task.undone
+        failures = (task.failure, undone if undone and undone.counter >= self.last_deploy else None)
+        return next((each for each in failures if each and group and each.revision == group.revision), None)
 
     def origin_of(self, group: str, replica: int) -> Origin | None:
         return next((each for each in self.origins if (each.group, each.replica) == (group, replica)), None)

@@ -1,5 +1,6 @@
-"""How far a stack's update has come, and the versions that came before it."""
+"""What has become of a stack's update, and the versions that came before it."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 
@@ -19,18 +20,41 @@ class Direction(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class FailedCopy:
+    """A container that has failed in an update. Its node keeps its last lines."""
+
+    group: str
+    service: str
+    replica: int
+    node: str
+    zone: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.service}/{self.replica} on {self.node}: {self.reason}"
+
+
+@dataclass(frozen=True, slots=True)
 class GroupUpdate:
-    """The copies in `cleared` may change now, and once it `is_over` all may. `reason` says what failed."""
+    """It `is_over` once every host in reach has had its turn. From then on, a failure stays with its host.
+
+    `witnesses` counts the hosts that its steward heard when it ended the update, paused it or turned it back.
+    An end that `is_provisional` was declared by a minority of the zone. `reason` says what failed.
+    """
 
     group: str
     direction: Direction = Direction.FORWARD
     is_over: bool = False
-    cleared: tuple[str, ...] = ()
     reason: str = ""
+    is_fetched: bool = False
+    """Some host has got the new images and files."""
+    witnesses: int = 0
+    is_provisional: bool = False
+    culprit: FailedCopy | None = None
 
     def __str__(self) -> str:
         if self.direction is Direction.FORWARD:
-            return "updated" if self.is_over else "being updated"
+            return self.reason or ("updated" if self.is_over else "being updated")
         if self.direction is Direction.PAUSED:
             return f"update paused: {self.reason}"
         return f"{'rolled' if self.is_over else 'rolling'} back: {self.reason}"
@@ -39,14 +63,24 @@ class GroupUpdate:
     def is_moving(self) -> bool:
         return not self.is_over and self.direction is not Direction.PAUSED
 
+    @property
+    def weight(self) -> int:
+        """Of two decisions from the sides of a partition, the one with more witnesses stands.
+
+        On a tie that is the failure. A rollback for want of an image has none, and loses to any host's fetch.
+        """
+        if self.witnesses:
+            return 1 + 2 * self.witnesses + (self.direction is not Direction.FORWARD)
+        return 2 if self.is_fetched else int(self.direction is Direction.BACK)
+
 
 @tagged("Rollout")
 @dataclass(frozen=True, slots=True)
 class Rollout:
     """Signed by a steward of the stack's home, for the request with that `counter` and `digest`.
 
-    A steward decides only when, and which of two specs that a user signed. Of two that disagree, the one
-    that saw more fail wins.
+    It only sums up what hosts have signed, and says which of two specs that a user signed is in effect. So if
+    it loses to another steward's, the next review finds in the hosts' verdicts whatever that one has missed.
     """
 
     stack: str
@@ -61,20 +95,31 @@ class Rollout:
 
     @property
     def version(self) -> tuple[int, ...]:
-        return (self.counter, self.digest, len(self.reverted), self.number)
-
-    @property
-    def reverted(self) -> set[str]:
-        return {update.group for update in self.updates if update.direction is Direction.BACK}
+        return (self.counter, self.digest, sum(update.weight for update in self.updates), self.number)
 
     def check_author(self, author: Identity, trust: Trust) -> None:
         require_author(author, author.role is Role.NODE, f"the rollout of {self.stack}")
 
 
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """A steward's leave for one copy to change. `ticket` is the one that its host has published."""
+
+    stack: str
+    group: str
+    replica: int
+    node: str
+    ticket: int
+
+
 @tagged("Bygone")
 @dataclass(frozen=True, slots=True)
 class PastVersion:
-    """A version as it was in effect when a user replaced it. The newest few share a ring of keys."""
+    """A version as it was in effect when a user replaced it.
+
+    Those that brought a new spec are numbered by `ordinal`, and share a ring of keys. The others, such as a
+    restart or an update that was rolled back, share a second ring, so that they push no spec out.
+    """
 
     stack: Stack
     counter: int
@@ -83,14 +128,22 @@ class PastVersion:
     note: str
     made_at: float
     updates: tuple[GroupUpdate, ...] = ()
+    ordinal: int = 0
 
     @property
     def key(self) -> str:
-        return past_version_keys(self.stack.name)[self.counter % KEPT_VERSIONS]
+        ring, number = (1, self.ordinal) if self.ordinal else (0, self.counter)
+        return past_version_keys(self.stack.name)[ring * KEPT_VERSIONS + number % KEPT_VERSIONS]
 
     @property
     def version(self) -> tuple[int, ...]:
         return (self.counter,)
+
+    def brought(self, group: str, revision: str) -> bool:
+        """Whether this version asked for that spec, and did not merely fall back on it."""
+        spec = self.stack.group(group)
+        is_back = any((u.group, u.direction) == (group, Direction.BACK) for u in self.updates)
+        return spec is not None and spec.revision == revision and not is_back
 
     def check_author(self, author: Identity, trust: Trust) -> None:
         require_author(author, author.may_change(self.stack.name), f"a past version of {self.stack.name}")
@@ -102,6 +155,19 @@ def updates_of(request: Request, digest: int, rollout: Rollout | None) -> tuple[
     return tuple(known.get(group.name, GroupUpdate(group.name)) for group in request.earlier)
 
 
+def with_late_failures(
+    updates: Iterable[GroupUpdate], failures: Sequence[FailedCopy]
+) -> tuple[GroupUpdate, ...]:
+    """Notes the failures that have not stopped their group's update, for the history."""
+    by_group = {update.group: update for update in updates}
+    for group in dict.fromkeys(failure.group for failure in failures):
+        first, *others = (failure for failure in failures if failure.group == group)
+        update = by_group.get(group, GroupUpdate(group, is_over=True))
+        reason = f"failed: {first}" + (f", and {len(others)} more" if others else "")
+        by_group[group] = replace(update, reason=update.reason or reason)
+    return tuple(by_group.values())
+
+
 def in_effect(request: Request, updates: tuple[GroupUpdate, ...]) -> Request:
     """Returns the request with the earlier spec of each group that is rolled back."""
     reverted = {u.group: request.earlier_of(u.group) for u in updates if u.direction is Direction.BACK}
@@ -111,13 +177,9 @@ def in_effect(request: Request, updates: tuple[GroupUpdate, ...]) -> Request:
     return replace(request, stack=replace(request.stack, groups=groups))
 
 
-def copy_id(node: str, replica: int) -> str:
-    return f"{node}/{replica}"
-
-
 def rollout_key(stack: str) -> str:
     return f"rollout/{stack}"
 
 
 def past_version_keys(stack: str) -> tuple[str, ...]:
-    return tuple(f"bygone/{stack}/{place}" for place in range(KEPT_VERSIONS))
+    return tuple(f"bygone/{stack}/{place}" for place in range(2 * KEPT_VERSIONS))

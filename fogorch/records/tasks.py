@@ -46,14 +46,56 @@ OUT_OF_REACH_MS = 1e6
 class UpdateHealth(StrEnum):
     """How a container has fared since it was made.
 
-    Hosts judge that only for a group that is being updated.
+    Hosts judge that only for a service that is on trial.
     """
 
     PENDING = auto()
     PASSED = auto()
     FAILED = auto()
     UNSUPPLIED = auto()
-    """Its node cannot get its image or its files, so the old container still runs."""
+    """Its node cannot get its image or its files."""
+
+
+class UpdateStage(StrEnum):
+    """What an outdated task waits for. It runs on in its old spec until it is due."""
+
+    FETCHING = auto()
+    UNSUPPLIED = auto()
+    """Its node keeps failing to get the new images or files."""
+    OUTSIDE_WINDOW = auto()
+    HELD = auto()
+    """A container of its stack on that node must not be interrupted."""
+    READY = auto()
+    """It lacks only its turn."""
+    DUE = auto()
+    REFUSED = auto()
+    """At its turn, the new spec could not run on its node. It asks again once it can."""
+
+
+@dataclass(frozen=True, slots=True)
+class PendingUpdate:
+    """A change to `revision`, which is empty if the task is to stop.
+
+    The `ticket` is new each time that the host gets ready, and 0 for a change that needs no turn. `detail` is
+    about the fetch for `service`, or else about a refusal.
+    """
+
+    revision: str
+    stage: UpdateStage
+    ticket: int = 0
+    is_fetched: bool = False
+    service: str = ""
+    detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """A host's verdict on `revision`. `counter` is the version of the stack under which it went back."""
+
+    revision: str
+    service: str
+    reason: str
+    counter: int = 0
 
 
 class MoveReason(StrEnum):
@@ -142,6 +184,11 @@ class Task:
     """Roughly, to what it wants to be near. It is `OUT_OF_REACH_MS` if that does not answer."""
     room_for: tuple[str, ...] = ()
     """The groups that succeed it and may have its room, once their new data is bound to its node."""
+    pending: PendingUpdate | None = None
+    on_trial: tuple[str, ...] = ()
+    """The services by which its present spec is judged."""
+    undone: Failure | None = None
+    """The update that it has gone back from."""
 
     @property
     def slot(self) -> Slot:
@@ -159,6 +206,35 @@ class Task:
     @property
     def is_finished(self) -> bool:
         return all(status.state in FINAL for status in self.services)
+
+    @property
+    def trials(self) -> list[ServiceStatus]:
+        return [status for status in self.services if status.service in self.on_trial]
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether all is well with the services on trial, so far."""
+        return bool(self.on_trial) and all(status.state in SOUND for status in self.trials)
+
+    @property
+    def has_passed(self) -> bool:
+        return bool(self.on_trial) and all(each.update_health is UpdateHealth.PASSED for each in self.trials)
+
+    @property
+    def failure(self) -> Failure | None:
+        """That of its present spec."""
+        if not (status := self.verdict(UpdateHealth.FAILED)):
+            return None
+        return Failure(self.revision, status.service, status.detail or "it keeps crashing")
+
+    def verdict(self, *kinds: UpdateHealth) -> ServiceStatus | None:
+        return next((status for status in self.trials if status.update_health in kinds), None)
+
+    def is_due(self, revision: str) -> bool:
+        """Whether its time to change to that revision has come."""
+        return bool(
+            self.pending and (self.pending.revision, self.pending.stage) == (revision, UpdateStage.DUE)
+        )
 
 
 @dataclass(frozen=True, slots=True)

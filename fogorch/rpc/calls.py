@@ -9,6 +9,7 @@ from fogorch.records import assignments, blobs, keys, revocations, topology, use
 from fogorch.records.backups import BackupPage
 from fogorch.records.bids import BidRequest
 from fogorch.records.requests import Request
+from fogorch.records.rollouts import Turn
 from fogorch.rpc import leases, pipes, reports
 from fogorch.rpc import messages as m
 from fogorch.security.identity import USERS, Role
@@ -65,6 +66,7 @@ FETCH = Call("Peer", "Fetch", m.Wanted, m.News)
 ASK = Call("Peer", "Ask", BidRequest, m.Answer)
 ADMIT = Call("Peer", "Admit", m.Award, m.Answer)
 OFFER = Call("Peer", "Offer", m.MoveOrder, m.MoveAnswer)
+TAKE_TURN = Call("Peer", "TakeTurn", Turn, m.News)
 READ_TASKS = Call("Peer", "ReadTasks", m.Nothing, m.News)
 SURVEY_TASKS = Call("Peer", "SurveyTasks", m.Query, m.News)
 READ_STACK = Call("Peer", "ReadStack", m.Query, m.StackRecords)
@@ -94,6 +96,7 @@ REGISTER = Call("Gateway", "Register", m.News, m.Nothing)
 REQUEST_ZONE_BIDS = Call("Gateway", "Enquire", assignments.ZoneBidRequest, assignments.ZoneBids)
 READ_HOME_RECORD = Call("Zone", "ReadCharter", m.Query, zones.HomeLocation)
 ASK_ZONE = Call("Zone", "Quote", BidRequest, assignments.ZoneBid)
+GIVE_TURN = Call("Zone", "GiveTurn", Turn, m.Nothing)
 EXCHANGE_STATUS = Call("Zone", "Confer", assignments.ZoneStatus, assignments.ZoneStatus)
 LIST_BLOBS = Call("Zone", "ListParcels", m.Query, blobs.BlobNames)
 

@@ -7,7 +7,7 @@ from enum import StrEnum, auto
 from fogorch.records.bids import Bid
 from fogorch.records.estimates import Estimate
 from fogorch.records.members import Liveness
-from fogorch.records.rollouts import GroupUpdate
+from fogorch.records.rollouts import FailedCopy, GroupUpdate
 from fogorch.records.taints import Taint
 from fogorch.records.tasks import MoveReason, State
 from fogorch.spec.accelerators import Accelerator
@@ -51,6 +51,9 @@ class TaskInfo:
     `found_volumes` are the paths of its image's volumes that no deploy has known of. With
     `is_image_outdated`, its image's name stands for another on that node. One that `awaits_deploy` has failed
     or been stopped by hand. One that `is_too_far` is over its `max_latency_ms`.
+
+    `version` is the last one of its stack in which its group had that `revision`, or 0 if that is not known.
+    One that `is_on_trial` has been updated, and has yet to pass. The zone of one that `is_offline` is silent.
     """
 
     stack: str
@@ -70,6 +73,19 @@ class TaskInfo:
     is_image_outdated: bool = False
     awaits_deploy: bool = False
     is_too_far: bool = False
+    revision: str = ""
+    version: int = 0
+    is_on_trial: bool = False
+    is_offline: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class SilentZone:
+    """When it was last heard, and the oldest version that it ran then. Either is 0 if it is not known."""
+
+    zone: str
+    seen_at: float = 0.0
+    version: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +97,8 @@ class TaskReport:
     digest: int = 0
     unreachable: tuple[str, ...] = ()
     updates: tuple[GroupUpdate, ...] = ()
+    failures: tuple[FailedCopy, ...] = ()
+    silent: tuple[SilentZone, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

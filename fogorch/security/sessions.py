@@ -29,6 +29,8 @@ class Session:
     user: str = ""
     tail: int = -1
     follows: bool = False
+    is_of_failure: bool = False
+    """It reads what has been kept of the container that last failed an update."""
 
 
 @tagged("Greeting")

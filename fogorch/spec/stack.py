@@ -19,6 +19,7 @@ from fogorch.spec.bundles import check_relative
 from fogorch.spec.names import check_name, suggestion
 from fogorch.spec.resources import AXES, Resources
 from fogorch.spec.usage import Reaction, check_webhook
+from fogorch.spec.windows import Window
 
 MAX_REPLICAS = 10_000
 MAX_LEVEL = 5
@@ -458,8 +459,17 @@ class Group:
 
     def changed_since(self, earlier: Group) -> set[str]:
         """The services that an update is judged by: all, if only the group's own keys differ."""
-        changed = {service.name for service in self.services if service not in earlier.services}
-        return changed or {service.name for service in self.services}
+        return self.differences(earlier) or {service.name for service in self.services}
+
+    def differences(self, earlier: Group) -> set[str]:
+        """The services whose own keys differ, or whose networks or volumes do."""
+        return {
+            s.name for s in self.services if s not in earlier.services or self._uses(s) != earlier._uses(s)
+        }
+
+    def _uses(self, service: Service) -> tuple[object, ...]:
+        mounted = {mount.source for mount in service.mounts if mount.kind is MountKind.VOLUME}
+        return self.container_revision(service), *(each for each in self.volumes if each.key in mounted)
 
     def container_revision(self, service: Service, scope: str = "") -> str:
         """Changes whenever the service needs a new container, and not with what only the agent acts on.
@@ -489,20 +499,6 @@ class Group:
                 is_disposable=False,
             )
         )
-
-    @property
-    def protocol(self) -> int:
-        """The lowest version that knows all of its fields."""
-        is_new = any(
-            service.image_volumes
-            or service.is_disposable
-            or service.stays_stopped
-            or service.unset
-            or any("." in name for name in service.key_names)
-            or any(each.restarts or each.is_optional for each in service.depends_on)
-            for service in self.services
-        )
-        return 1 if is_new else 0
 
     @property
     def is_tied_by_image_volumes(self) -> bool:
@@ -588,6 +584,7 @@ class Stack:
 
     name: str
     groups: tuple[Group, ...] = ()
+    window: Window | None = None
     key_boxes: tuple[KeyBox, ...] = field(default=(), compare=False, repr=False)
     secret: Wrapped | None = field(default=None, compare=False, repr=False)
 

@@ -23,6 +23,7 @@ from node_agent.store.keyring import Keyring
 from node_agent.store.records import RecordStore
 from node_agent.task_table.table import TaskTable
 from node_agent.tasks.starter import Starter
+from node_agent.tasks.trials import Trials
 
 MAX_SESSIONS = 256
 _GREETING_S = 60.0
@@ -38,6 +39,7 @@ class Console:
     _engine: Engine
     _table: TaskTable
     _starter: Starter
+    _trials: Trials
     _audit: Audit
 
     def __post_init__(self) -> None:
@@ -52,7 +54,7 @@ class Console:
             raise DeniedError(f"{who} may have no session with {_label(session)} on {self._me}")
         if session.command and entry.author.role is Role.PROVIDER:
             self._check_grants(entry.author.name, session)
-        if _key(session) not in self._engine.survey.containers:
+        if not session.is_of_failure and _key(session) not in self._engine.survey.containers:
             raise NotFoundError(f"{self._me} has no container for {_label(session)}")
         if len(self._sessions) >= MAX_SESSIONS:
             raise DeniedError(f"{self._me} has {MAX_SESSIONS} sessions open already")
@@ -115,6 +117,11 @@ class Console:
             await execution.close()
 
     async def _read(self, session: Session, channel: "_Channel") -> Frame:
+        if session.is_of_failure:
+            lines = self._trials.last_lines(_key(session)).splitlines(keepends=True)
+            first = max(0, len(lines) - session.tail) if session.tail >= 0 else 0
+            await channel.send(Frame(b"".join(lines[first:])))
+            return Frame(is_last=True)
         async with aclosing(self._logs(session)) as outputs:
             await channel.relay(outputs, channel.receive())
         return Frame(is_last=True)

@@ -6,12 +6,13 @@ A question about one stack goes to its home, which asks the zones that follow it
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cache
 from typing import Any, Generic
 
 from fogorch.errors import UnreachableError
 from fogorch.learning.calls import ADVISE, LIST_LEARNERS
 from fogorch.learning.reports import AdviceReport
-from fogorch.records.tasks import Slot, State
+from fogorch.records.tasks import Slot
 from fogorch.rpc import calls
 from fogorch.rpc.calls import Call, R
 from fogorch.rpc.reports import (
@@ -20,12 +21,13 @@ from fogorch.rpc.reports import (
     NodeReport,
     Placement,
     PlacementReport,
+    SilentZone,
     TaskInfo,
     TaskReport,
 )
 from fogorch.spec.stack import ClaimKind
 from node_agent.api.audit import in_order
-from node_agent.api.status import latest, waiting_rows
+from node_agent.api.status import latest, offline_rows, rows_of_silent, waiting_rows
 from node_agent.scheduler.planners import Planners
 from node_agent.scheduler.planners.base import Planner
 from node_agent.scheduler.planners.global_service import NOWHERE
@@ -107,16 +109,43 @@ def _merge(call: Call[Any, R], answers: Answers[R]) -> R:
 
 
 def _tasks(report: TaskReport, answers: Answers[TaskReport]) -> TaskReport:
-    # A zone with another digest runs another version.
-    rows = [
-        row if reply.digest == report.digest else replace(row, current=False)
-        for reply in answers.replies.values()
-        for row in reply.tasks
-    ]
-    hosted = {(row.stack, row.group) for row in rows if row.node}
+    instance, rows = answers.instance, list[TaskInfo]()
+    for zone, reply in answers.replies.items():
+        # A zone speaks for another only if that is silent. One with another digest runs another version.
+        told = (row for row in reply.tasks if row.zone == zone or row.zone in answers.silent)
+        rows += (row if reply.digest == report.digest else replace(row, current=False) for row in told)
+    if instance:
+        version_of = cache(instance.version_of)
+        rows = [replace(row, version=version_of(row.group, row.revision) or row.version) for row in rows]
+        last_heard = list(rows_of_silent(instance, answers.silent))
+        rows += _unheard(answers, instance, last_heard)
+        silent = tuple(_silent_zone(instance, zone, last_heard) for zone in answers.silent)
+        failures = (
+            each for r in answers.replies.values() if r.digest == report.digest for each in r.failures
+        )
+        report = replace(report, silent=silent, failures=tuple(dict.fromkeys(failures)))
+    hosted = {(row.stack, row.group) for row in rows if row.node or row.is_offline}
     rows = [row for row in rows if row.detail != NOWHERE or (row.stack, row.group) not in hosted]
     rows += _missing(answers, {(row.group, row.replica, row.zone) for row in rows})
     return replace(report, tasks=tuple(sorted(rows, key=lambda row: (row.stack, row.group, row.replica))))
+
+
+def _unheard(
+    answers: Answers[TaskReport], instance: Instance, last_heard: list[TaskInfo]
+) -> Iterator[TaskInfo]:
+    """Yields rows for what silent zones may run, but for the slots that the home has numbered."""
+    numbered = {planner.group.name for planner in answers.planners if planner.is_auctioned}
+    yield from (row for row in last_heard if row.group not in numbered)
+    for group in (planner.group for planner in answers.planners if not planner.is_auctioned):
+        for zone in (zone for zone in answers.silent if not instance.sighting_of(zone)):
+            yield from offline_rows(
+                Slot(instance.name, group.name, 0), (s.name for s in group.services), zone
+            )
+
+
+def _silent_zone(instance: Instance, zone: str, last_heard: list[TaskInfo]) -> SilentZone:
+    sighting, versions = instance.sighting_of(zone), (row.version for row in last_heard if row.zone == zone)
+    return SilentZone(zone, sighting.seen_at if sighting else 0, min(versions, default=0))
 
 
 def _missing(answers: Answers[Any], shown: set[tuple[str, int, str]]) -> Iterator[TaskInfo]:
@@ -132,16 +161,19 @@ def _missing(answers: Answers[Any], shown: set[tuple[str, int, str]]) -> Iterato
             if (*slot[1:], zone) in shown or (zone in answers.silent and slot[1:] in covered):
                 continue
             if zone in answers.silent:
-                rows = waiting_rows(slot, group, zone, "", f"zone {zone} does not answer")
-                yield from (replace(row, state=State.UNKNOWN) for row in rows)
+                yield from offline_rows(slot, (service.name for service in group.services), zone)
             else:
                 yield from waiting_rows(slot, group, zone, "", f"it is on its way to zone {zone}")
     # Whoever removed work with data may be about to copy that, and must not think it safe.
     for binding in (entry.record for entry in instance.bindings.values() if instance.request.deleted):
-        if (service := ClaimKind.SERVICE.name_in(binding.claim)) and binding.zone in answers.silent:
-            row = TaskInfo(stack.name, service, service, binding.replica, State.UNKNOWN, binding.node)
-            zone = binding.zone
-            yield replace(row, current=False, detail=f"zone {zone} does not answer", zone=zone)
+        is_listed = any((replica, zone) == (binding.replica, binding.zone) for _, replica, zone in shown)
+        if (
+            (service := ClaimKind.SERVICE.name_in(binding.claim))
+            and binding.zone in answers.silent
+            and not is_listed
+        ):
+            rows = offline_rows(Slot(stack.name, service, binding.replica), [service], binding.zone)
+            yield from (replace(row, node=binding.node, current=False) for row in rows)
 
 
 def _placements(report: PlacementReport, answers: Answers[PlacementReport]) -> PlacementReport:

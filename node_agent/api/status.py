@@ -3,18 +3,21 @@
 import asyncio
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 from fogorch.records.members import Liveness
-from fogorch.records.rollouts import Direction
-from fogorch.records.tasks import Slot, State, Task
+from fogorch.records.rollouts import Direction, FailedCopy, GroupUpdate
+from fogorch.records.tasks import Slot, State, Task, UpdateHealth, UpdateStage
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Contacts, EventQuery, Nothing, Query
 from fogorch.rpc.reports import Event, EventReport, NodeInfo, NodeReport, TaskInfo, TaskReport
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group
+from fogorch.spec.windows import waits_for
 from node_agent.gossip.broadcast import Gossip
 from node_agent.gossip.loads import Loads
 from node_agent.membership.members import Membership
+from node_agent.rollout.pacing import Hosted, failed_copy
 from node_agent.scheduler.copies import Copy, describe_distance, is_too_far
 from node_agent.scheduler.planners import Planners
 from node_agent.scheduler.planners.base import ABSENCES
@@ -46,8 +49,10 @@ class Status:
         jobs = {name for name, service in instance.stack.services.items() if service.is_job}
         stopped = (update for update in instance.updates if update.direction is not Direction.FORWARD)
         setbacks = {update.group: f"version {instance.request.counter} {update}" for update in stopped}
+        version_of = cache(instance.version_of)
         for row in self._plain_rows(instance):
-            yield replace(row, is_job=row.service in jobs, detail=row.detail or setbacks.get(row.group, ""))
+            detail, version = row.detail or setbacks.get(row.group, ""), version_of(row.group, row.revision)
+            yield replace(row, is_job=row.service in jobs, detail=detail, version=version)
 
     async def on_list_tasks(self, caller: str, query: Query) -> TaskReport:
         if query.is_fresh:
@@ -55,9 +60,13 @@ class Status:
         if query.stack:
             instance = self._instances.find(query.stack)
             rows, updates = tuple(self.rows(instance)), instance.updates if instance.is_home else ()
-            return TaskReport(rows, instance.request.counter, instance.entry.digest, updates=updates)
-        instances = (self._instances[name] for name in sorted(self._instances))
-        return TaskReport(tuple(row for instance in instances for row in self.rows(instance)))
+            report = TaskReport(rows, instance.request.counter, instance.entry.digest, updates=updates)
+            return replace(report, failures=self._failures(instance, updates))
+        instances = [self._instances[name] for name in sorted(self._instances)]
+        rows = tuple(
+            row for instance in instances for row in (*self.rows(instance), *rows_of_silent(instance))
+        )
+        return TaskReport(rows)
 
     async def on_list_contacts(self, caller: str, _: Nothing) -> Contacts:
         nodes = self._membership.alive_first(sorted(self._membership.members))
@@ -80,6 +89,11 @@ class Status:
     async def on_read_events(self, caller: str, query: EventQuery) -> EventReport:
         return EventReport(self._events.read(query.stack, query.after.get(self._membership.me, 0)))
 
+    def _failures(self, instance: Instance, updates: Iterable[GroupUpdate]) -> tuple[FailedCopy, ...]:
+        hosted = (Hosted(self._zone, node, task) for node, tasks in instance.tasks.items() for task in tasks)
+        failures = (*(u.culprit for u in updates), *(failed_copy(instance.request, copy) for copy in hosted))
+        return tuple(dict.fromkeys(filter(None, failures)))
+
     def _plain_rows(self, instance: Instance) -> Iterator[TaskInfo]:
         planners = {group.name: self._planners.of(instance, group) for group in instance.stack.groups}
         for planner in planners.values():
@@ -101,18 +115,22 @@ class Status:
                 is_known = task.group in planners or instance.request.deleted
                 has_data = is_known and (node, task.replica) in homes
                 if has_data or self._membership.state_of(node) is not Liveness.LOST:
-                    rows = self._copy_rows(Copy(node, task), is_current=False, is_stopping=not task.yields)
-                    yield from rows
+                    is_staying = task.yields or (task.pending and not task.is_due(task.pending.revision))
+                    yield from self._copy_rows(Copy(node, task), is_current=False, is_stopping=not is_staying)
 
     def _copy_rows(self, copy: Copy, *, is_current: bool, is_stopping: bool = False) -> Iterator[TaskInfo]:
         node, task = copy
-        liveness, request = self._membership.state_of(node), self._instances[task.stack].request
-        group = request.stack.group(task.group)
+        liveness, instance = self._membership.state_of(node), self._instances[task.stack]
+        request, group, update = (
+            instance.request,
+            instance.stack.group(task.group),
+            _describe_update(instance, task),
+        )
         far = describe_distance(task, group) if group and is_too_far(task, group) else ""
         for status in task.services:
             state = status.state
             detail = "; ".join(
-                filter(None, [status.detail or task.trouble or self._describe_offer(task), far])
+                filter(None, [status.detail or update or task.trouble or self._describe_offer(task), far])
             )
             if request.resumes(status):
                 state = State.RESTARTING  # Its host has yet to say so.
@@ -136,8 +154,11 @@ class Status:
                 self._zone,
                 found_volumes=status.found_volumes,
                 is_image_outdated=is_current and liveness is Liveness.ALIVE and status.is_image_outdated,
-                awaits_deploy=is_current and request.awaits_deploy(status),
+                awaits_deploy=(is_current and request.awaits_deploy(status))
+                or _has_gone_back(instance, task),
                 is_too_far=bool(far),
+                revision=task.revision,
+                is_on_trial=status.service in task.on_trial and status.update_health is UpdateHealth.PENDING,
             )
 
     def _describe_offer(self, task: Task) -> str:
@@ -166,6 +187,52 @@ class Status:
             expires_at=member.identity.expires_at,
             release=member.record.release,
         )
+
+
+def _has_gone_back(instance: Instance, task: Task) -> bool:
+    return task.undone is not None and instance.request.failure_of(task) is task.undone
+
+
+def _describe_update(instance: Instance, task: Task) -> str:
+    """Why a copy does not have the newest version."""
+    version, group, pending = (
+        f"version {instance.request.counter}",
+        instance.stack.group(task.group),
+        task.pending,
+    )
+    if task.undone and _has_gone_back(instance, task):
+        return f"{version} failed here, and was undone: {task.undone.service}: {task.undone.reason}"
+    if not pending or pending.revision != (group.revision if group else ""):
+        return ""
+    match pending.stage:
+        case UpdateStage.FETCHING | UpdateStage.UNSUPPLIED if pending.detail:
+            return f"{version}: {pending.detail}"
+        case UpdateStage.OUTSIDE_WINDOW:
+            return f"{version} {waits_for(instance.stack.window)}"
+        case UpdateStage.HELD:
+            return f"{version} waits for the hold of {pending.service}"
+        case _:
+            return ""
+
+
+def rows_of_silent(instance: Instance, zones: Iterable[str] | None = None) -> Iterator[TaskInfo]:
+    """Yields what zones ran when they were last heard: by default, the followers that the home misses."""
+    for zone in instance.assignment.followers if zones is None else zones:
+        sighting = instance.sighting_of(zone)
+        if zones is None and not (sighting and sighting.is_silent):
+            continue
+        for copy in (copy for copy in (sighting.copies if sighting else ()) if not copy.task.stopping):
+            task, version = copy.task, instance.version_of(copy.task.group, copy.task.revision)
+            for row in offline_rows(task.slot, (status.service for status in task.services), zone):
+                yield replace(row, node=copy.node, current=False, revision=task.revision, version=version)
+
+
+def offline_rows(slot: Slot, services: Iterable[str], zone: str) -> Iterator[TaskInfo]:
+    for service in services:
+        row = TaskInfo(
+            slot.stack, service, slot.group, slot.replica, State.UNKNOWN, zone=zone, is_offline=True
+        )
+        yield replace(row, detail=f"zone {zone} does not answer")
 
 
 def waiting_rows(slot: Slot, group: Group, zone: str, node: str, reason: str) -> Iterator[TaskInfo]:

@@ -117,7 +117,7 @@ class ImageCollector:
     def _needed(self) -> set[str]:
         requests = (instance.request for instance in self._instances.values())
         groups = [group for request in requests for group in (*request.stack.groups, *request.earlier)]
-        groups += (local.group for local in self._table)
+        groups += (spec for local in self._table for spec in local.specs)
         return {
             *(service.pinned_image for group in groups for service in group.services),
             *(image for fallbacks in self._fallbacks.values() for image in fallbacks.images),

@@ -30,6 +30,7 @@ from node_agent.docker.options import Json, volume_request
 from node_agent.docker.pull import has_platform, pull_lines, remove_image
 from node_agent.docker.streams import DockerExecution, Stream
 from node_agent.docker.survey import EVENTS, IMAGES, VOLUMES, Inventory, Subject, subject_of
+from node_agent.runtime import hold_file
 from node_agent.runtime.bundle_files import BundleFiles
 from node_agent.runtime.image_names import image_name, is_among
 from node_agent.runtime.interface import Container, ContainerKey, Execution, Launch, Output, Survey
@@ -208,6 +209,11 @@ class DockerRuntime:
             return False
 
         return await self._api.call(f"look for the volume {name}", look)
+
+    async def has_hold(self, container: Container) -> bool:
+        return await self._api.call(
+            f"look into {container.name}", lambda _: hold_file.has_hold(container.pid)
+        )
 
     async def has_path(self, path: str) -> bool:
         def look(_: Client) -> bool:

@@ -1,97 +1,202 @@
-"""The rules of a rolling update: which copies may change next, and when it has failed. They do no I/O.
+"""The rules of a rolling update: what the hosts' verdicts add up to, and whose turn it is. They do no I/O.
 
 The first copies to change are canaries: no other follows until one has stayed healthy for the monitor period.
-After that, a copy makes room for the next as soon as it is healthy. One whose node cannot get the image, or
-has no room for the new spec, still runs its old container, so it holds nothing up. A failed pull counts
-against the update only while no node has shown that the image can be had.
+After that, a copy makes room for the next as soon as it is healthy. Only a host that asks is given a turn, so
+one that lacks the image or the room, or waits for a window or a hold, keeps no other waiting.
+
+Copies that come after the update is over keep to the same pace, with a canary in each zone.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
-from fogorch.records.assignments import PlacedTask
-from fogorch.records.rollouts import Direction, GroupUpdate, copy_id
-from fogorch.records.tasks import SOUND, ServiceStatus, UpdateHealth
+from fogorch.records.requests import Request
+from fogorch.records.rollouts import Direction, FailedCopy, GroupUpdate, Turn
+from fogorch.records.tasks import PendingUpdate, Task, UpdateHealth, UpdateStage
 from fogorch.spec.stack import Group, OnFailure, Pace
 
 
-class _Trial(NamedTuple):
-    """A copy in the wanted spec, with those of its services that the update has changed."""
+class Hosted(NamedTuple):
+    zone: str
+    node: str
+    task: Task
 
-    copy: PlacedTask
-    services: list[ServiceStatus]
+
+class Reach(NamedTuple):
+    """How much of the fleet a steward hears."""
+
+    is_settled: bool = True
+    """Each zone has answered, or has been silent for long enough to be done without."""
+    has_own_zone: bool = True
+    """At least half of the nodes of its own zone."""
+    has_other_zones: bool = True
+    """At least half of the stack's zones."""
+
+
+@dataclass(frozen=True)
+class GroupRollout:
+    """One group's update as its steward sees it. `group` is the wanted spec, and `given` are recent turns."""
+
+    request: Request
+    group: Group
+    update: GroupUpdate
+    pace: Pace
+    hosted: Iterable[Hosted]
+    given: Collection[Turn] = ()
+
+    def decide(self, reach: Reach) -> GroupUpdate:
+        update = self.update
+        if update.is_provisional and reach.has_own_zone:
+            return replace(update, is_over=False, is_provisional=False)
+        if not update.is_moving:
+            return update
+        if update.direction is Direction.BACK:
+            return replace(update, is_over=reach.is_settled and self._is_finished)
+        update = replace(update, is_fetched=update.is_fetched or any(map(self._has_fetched, self._copies)))
+        witnesses = len({copy.node for copy in self._copies})
+        is_fatal = len(self._failures) > self.pace.max_failure_ratio * len({*map(self._place, self._copies)})
+        if is_fatal and self.pace.on_failure is not OnFailure.CONTINUE:
+            return self._stopped(replace(update, witnesses=witnesses), next(iter(self._failures.values())))
+        if not update.is_fetched and all(reach) and (failure := self._failed_fetch):
+            return update if self.pace.on_failure is OnFailure.CONTINUE else self._stopped(update, failure)
+        is_tried = self._failures or any(copy.task.has_passed for copy in self._current)
+        if not (reach.is_settled and self._is_finished and (is_tried or not self.group.replicas)):
+            return update
+        if reach.has_own_zone:
+            return replace(update, is_over=True, witnesses=witnesses)
+        return replace(update, is_over=True, is_provisional=True)
+
+    @cached_property
+    def busy(self) -> dict[object, Hosted]:
+        """The copies that keep others from their turns, by their places."""
+        return {self._place(copy): copy for copy in self._copies if self._is_busy(copy)}
 
     @property
-    def has_passed(self) -> bool:
-        return all(status.update_health is UpdateHealth.PASSED for status in self.services)
+    def changed(self) -> set[tuple[str, int]]:
+        return {(copy.node, copy.task.replica) for copy in self._current if copy.task.on_trial}
+
+    def next_turns(self, silent: Collection[str], missed: Collection[Turn]) -> list[tuple[str, Turn]]:
+        """Returns as many as `parallelism` allows now, each with its zone. Those once `missed` come last."""
+        if self.update.direction is Direction.PAUSED:
+            return []
+        filled = {*self.busy, *map(self._place, self._current)}
+        outdated = [copy for copy in self._outdated if self._place(copy) not in filled]
+        outdated = [c for c in outdated if c.zone not in silent and c.zone not in self._stopped_zones]
+        asking = {turn: copy for copy in outdated if (turn := self.turn_of(copy))}
+        if not self.group.everywhere and any(
+            self._is_fetching(c) and not c.task.is_healthy for c in outdated
+        ):
+            # The healthy replicas carry the load of the sick one, so that goes first.
+            asking = {turn: copy for turn, copy in asking.items() if not copy.task.is_healthy}
+        queue = sorted(asking, key=lambda t: (t in missed, asking[t].task.is_healthy, t.replica, t.node))
+        count = max(0, self.pace.parallelism - len(self.busy)) if self.pace.parallelism else None
+        return [(asking[turn].zone, turn) for turn in queue[:count]]
+
+    def turn_of(self, copy: Hosted) -> Turn | None:
+        """The turn that its host asks for."""
+        pending = self._pending(copy)
+        is_asking = pending and pending.stage is UpdateStage.READY
+        return Turn(*copy.task.slot, copy.node, pending.ticket) if pending and is_asking else None
+
+    @cached_property
+    def _copies(self) -> list[Hosted]:
+        name, count = self.group.name, max(1, self.group.replicas)
+        return [
+            c for c in self.hosted if c.task.group == name and c.task.replica < count and not c.task.stopping
+        ]
+
+    @cached_property
+    def _current(self) -> list[Hosted]:
+        return [copy for copy in self._copies if copy.task.revision == self.group.revision]
+
+    @cached_property
+    def _outdated(self) -> list[Hosted]:
+        """Those that have yet to try the wanted spec."""
+        others = (copy for copy in self._copies if copy.task.revision != self.group.revision)
+        return [copy for copy in others if not self.request.failure_of(copy.task)]
+
+    @cached_property
+    def _failures(self) -> dict[object, FailedCopy]:
+        return {self._place(c): failure for c in self._copies if (failure := failed_copy(self.request, c))}
+
+    @cached_property
+    def _proven_zones(self) -> set[str]:
+        return {copy.zone for copy in self._current if copy.task.has_passed}
+
+    @cached_property
+    def _stopped_zones(self) -> set[str]:
+        """Once the update is over, a canary that fails stops only its own zone."""
+        if not self.update.is_over or self.pace.on_failure is OnFailure.CONTINUE:
+            return set()
+        failed = {failure.zone for failure in self._failures.values()}
+        return failed if self.pace.on_failure is OnFailure.PAUSE else failed - self._proven_zones
 
     @property
-    def is_ready(self) -> bool:
-        return all(status.state in SOUND for status in self.services)
+    def _is_finished(self) -> bool:
+        """Whether every copy has changed or cannot, and each that has changed has shown how it fares."""
+        is_back = self.update.direction is Direction.BACK
+        unproven = (c for c in self._current if self._is_untried(c) and not (is_back and c.task.is_sound))
+        return all(map(self._is_stuck, self._outdated)) and not any(unproven)
 
-    def fault(self, *kinds: UpdateHealth) -> str:
-        where = f"{self.copy.task.replica} on {self.copy.node}"
-        faults = (status for status in self.services if status.update_health in kinds)
-        return next((f"{s.service}/{where}: {s.detail or 'it keeps crashing'}" for s in faults), "")
+    @property
+    def _failed_fetch(self) -> FailedCopy | None:
+        """Why a host could not fetch the new spec, if no other is still trying."""
+        if any(map(self._is_fetching, self._outdated)):
+            return None
+        for copy in self._outdated:
+            if (pending := self._pending(copy)) and pending.stage is UpdateStage.UNSUPPLIED:
+                return _failed(copy, pending.service, pending.detail)
+        statuses = ((copy, copy.task.verdict(UpdateHealth.UNSUPPLIED)) for copy in self._current)
+        return next(
+            (_failed(copy, status.service, status.detail) for copy, status in statuses if status), None
+        )
+
+    def _stopped(self, update: GroupUpdate, culprit: FailedCopy) -> GroupUpdate:
+        direction = Direction.BACK if self.pace.on_failure is OnFailure.ROLLBACK else Direction.PAUSED
+        return replace(update, direction=direction, reason=str(culprit), culprit=culprit)
+
+    def _place(self, copy: Hosted) -> object:
+        return copy.node if self.group.everywhere else copy.task.replica
+
+    def _pending(self, copy: Hosted) -> PendingUpdate | None:
+        pending = copy.task.pending
+        return pending if pending and pending.revision == self.group.revision else None
+
+    def _is_fetching(self, copy: Hosted) -> bool:
+        """A host that has not said anything yet is taken to be at it."""
+        return not (pending := self._pending(copy)) or pending.stage is UpdateStage.FETCHING
+
+    def _has_fetched(self, copy: Hosted) -> bool:
+        if copy.task.revision == self.group.revision:
+            return any(status.has_started for status in copy.task.trials)
+        return bool((pending := self._pending(copy)) and pending.is_fetched)
+
+    def _is_stuck(self, copy: Hosted) -> bool:
+        stage = pending.stage if (pending := self._pending(copy)) else None
+        return stage is UpdateStage.UNSUPPLIED or copy.task.refused_revision == self.group.revision
+
+    def _is_untried(self, copy: Hosted) -> bool:
+        """Whether a verdict is to come. While an update is under way, every copy of its spec gets one."""
+        task = copy.task
+        has_verdict = task.has_passed or task.verdict(UpdateHealth.FAILED, UpdateHealth.UNSUPPLIED)
+        return not has_verdict and (bool(task.on_trial) or self.update.is_moving)
+
+    def _is_busy(self, copy: Hosted) -> bool:
+        if copy.task.revision != self.group.revision:
+            is_due = copy.task.is_due(self.group.revision) and not self._is_stuck(copy)
+            return is_due or self.turn_of(copy) in self.given
+        is_proven = copy.zone in self._proven_zones if self.update.is_over else bool(self._proven_zones)
+        is_back = self.update.direction is Direction.BACK and not self.update.is_over
+        return self._is_untried(copy) and not ((is_proven or is_back) and copy.task.is_sound)
 
 
-def advance(
-    update: GroupUpdate,
-    group: Group,
-    earlier: Group,
-    pace: Pace,
-    copies: Sequence[PlacedTask],
-    *,
-    is_rested: bool,
-) -> tuple[GroupUpdate, bool]:
-    """`group` is the wanted spec, and `earlier` the one that it replaces: on the way back, the failed one.
+def failed_copy(request: Request, copy: Hosted) -> FailedCopy | None:
+    """How the wanted spec has failed on that host, whether or not the host has gone back since."""
+    failure = request.failure_of(copy.task)
+    return _failed(copy, failure.service, failure.reason) if failure else None
 
-    Also returns whether any copy is changing, which begins the pause anew.
-    """
-    copies = [c for c in copies if not c.task.stopping and c.task.replica < max(1, group.replicas)]
-    changed = group.changed_since(earlier)
-    trials = [
-        _Trial(copy, [status for status in copy.task.services if status.service in changed])
-        for copy in copies
-        if copy.task.revision == group.revision
-    ]
-    outdated = [copy for copy in copies if copy.task.revision != group.revision]
 
-    def place(copy: PlacedTask) -> object:
-        return copy.node if group.everywhere else copy.task.replica
-
-    is_proven = update.direction is Direction.BACK or any(trial.has_passed for trial in trials)
-    faults = (UpdateHealth.FAILED,) if is_proven else (UpdateHealth.FAILED, UpdateHealth.UNSUPPLIED)
-    failures = {place(trial.copy): why for trial in trials if (why := trial.fault(*faults))}
-    is_fatal = len(failures) > pace.max_failure_ratio * len({*map(place, copies)})
-    if is_fatal and update.direction is Direction.FORWARD and pace.on_failure is not OnFailure.CONTINUE:
-        direction = Direction.BACK if pace.on_failure is OnFailure.ROLLBACK else Direction.PAUSED
-        return GroupUpdate(group.name, direction, reason=next(iter(failures.values()))), True
-
-    open_trials = [
-        trial
-        for trial in trials
-        if not (trial.has_passed or trial.fault(UpdateHealth.FAILED, UpdateHealth.UNSUPPLIED))
-        and not (update.direction is Direction.BACK and trial.is_ready)
-    ]
-    refused = [copy for copy in outdated if copy.task.refused_revision == group.revision]
-    is_moot = not outdated and (group.everywhere or not group.replicas)
-    if outdated == refused and not open_trials and (trials or is_moot):
-        return replace(update, is_over=True, cleared=()), False
-
-    def id_of(copy: PlacedTask) -> str:
-        return copy_id(copy.node, copy.task.replica)
-
-    cleared = [copy for copy in outdated if id_of(copy) in update.cleared]
-    busy = {place(copy) for copy in cleared if copy not in refused}
-    busy |= {place(trial.copy) for trial in open_trials if not (is_proven and trial.is_ready)}
-    replaced = {place(trial.copy) for trial in trials}
-    waiting = [copy for copy in outdated if copy not in cleared and place(copy) not in replaced]
-    waiting.sort(key=lambda copy: (copy.task.is_healthy, copy.task.replica, copy.node))
-    if not pace.delay_s or (is_rested and not busy):
-        cleared += waiting[: max(0, pace.parallelism - len(busy)) if pace.parallelism else None]
-    if update.direction is Direction.BACK:  # There is nothing to lose where the failed version serves nobody.
-        cleared += [copy for copy in waiting if not copy.task.is_healthy]
-    is_changing = bool(busy) or len(cleared) > len(update.cleared)
-    return replace(update, cleared=tuple(sorted({*map(id_of, cleared)}))), is_changing
+def _failed(copy: Hosted, service: str, reason: str) -> FailedCopy:
+    return FailedCopy(copy.task.group, service, copy.task.replica, copy.node, copy.zone, reason)

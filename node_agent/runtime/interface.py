@@ -233,6 +233,9 @@ class Runtime(Protocol):
     async def has_path(self, path: str) -> bool:
         """On the node. One that the agent may not look at counts as there."""
 
+    async def has_hold(self, container: Container) -> bool:
+        """Whether the container, which runs, has the file that keeps updates waiting."""
+
     async def has_files(self, stack: str, replica: int, source: str) -> bool:
         """Whether that bundle's place exists."""
 

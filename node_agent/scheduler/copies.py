@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from fogorch.records.requests import Request
+from fogorch.records.rollouts import Direction, GroupUpdate
 from fogorch.records.tasks import FINAL, OUT_OF_REACH_MS, State, Task
 from fogorch.spec.stack import Group, Stack
 
@@ -89,13 +90,18 @@ def container_id(service: str, task: Task) -> str:
     return f"{service}/{task.replica}"
 
 
-def makes_way(mine: Copy, other: Copy, request: Request, group: Group) -> bool:
-    """Whether `mine` should stop for `other`. It never holds both ways round."""
+def makes_way(mine: Copy, other: Copy, request: Request, group: Group, update: GroupUpdate) -> bool:
+    """Whether `mine` should stop for `other`. It never holds both ways round.
+
+    Until the update is over, an outdated copy waits for its turn. Otherwise a node that has been cut off, and
+    has started all the replicas anew, would replace them all at once.
+    """
+    is_settled = (update.is_over and not update.is_provisional) or update.direction is Direction.BACK
     if other.task.stopping:
         return False
 
     def is_outgoing(copy: Copy) -> bool:
-        return is_leaving(copy.task, request) or copy.task.revision != group.revision
+        return is_leaving(copy.task, request) or (is_settled and copy.task.revision != group.revision)
 
     def seniority(copy: Copy) -> tuple[bool, int, str]:
         return (not (copy.task.is_healthy or copy.task.keeps_data), copy.task.attempt, copy.node)

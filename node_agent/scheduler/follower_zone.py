@@ -22,7 +22,7 @@ class FollowerZone(InstanceLoops):
         current, lost = await self._poll_zones(loop, [self._instances[loop.stack].home])
         instance = self._instances[loop.stack]
         home, assignment, own = instance.home, instance.assignment, instance.assignment_by(self._zone)
-        snapshot = ZoneSnapshot(instance.request, loop.statuses, current, lost)
+        snapshot = ZoneSnapshot(instance.request, self._exchange.view(loop.stack).statuses, current, lost)
         slots = []
         for group in snapshot.standby_groups if assignment.standby == self._zone else ():
             for replica in range(group.replicas):

@@ -20,6 +20,7 @@ from node_agent.scheduler.auctioneer import Auctioneer
 from node_agent.scheduler.cross_zone import CrossZoneScheduler, explain, share_out, without_first_copies
 from node_agent.scheduler.loops import InstanceLoops, LoopState
 from node_agent.scheduler.planners import Planners, mode_of
+from node_agent.scheduler.sightings import Sightings
 from node_agent.scheduler.zone_snapshot import ZoneSnapshot, called_off
 from node_agent.store.instances import SignedInstance
 from node_agent.task_table.removed_services import RemovedServices
@@ -37,6 +38,7 @@ class HomeZone(InstanceLoops):
     _cross_zone: CrossZoneScheduler
     _removed: RemovedServices
     _planners: Planners
+    _sightings: Sightings
 
     def _is_needed(self, instance: SignedInstance) -> bool:
         stack, request, assignment = instance.name, instance.request, instance.assignment
@@ -95,7 +97,9 @@ class HomeZone(InstanceLoops):
     async def _snapshot(self, loop: LoopState, request: Request, assignment: ZoneAssignment) -> ZoneSnapshot:
         zones = (*assignment.followers, *assignment.unaware_of(request.purge))
         current, lost = await self._poll_zones(loop, zones)
-        statuses = loop.statuses | {self._zone: self._exchange.own(loop.stack)}
+        view = self._exchange.view(loop.stack)
+        self._sightings.note(loop.stack, view)
+        statuses = view.statuses | {self._zone: self._exchange.own(loop.stack)}
         return ZoneSnapshot(request, statuses, [self._zone, *current], lost)
 
     async def _assign(

@@ -1,13 +1,12 @@
 """One coroutine for each instance that this node has to keep an eye on, in whichever zones it runs."""
 
-import asyncio
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
-from fogorch.records.assignments import SlotAssignment, ZoneStatus
+from fogorch.records.assignments import SlotAssignment
 from node_agent.clock import Clock, Wakeup, sleep
 from node_agent.routines import Routines
 from node_agent.scheduler.status_exchange import StatusExchange
@@ -28,16 +27,12 @@ class LoopState:
 
     stack: str
     changed: Wakeup = field(default_factory=Wakeup)
-    statuses: dict[str, ZoneStatus] = field(default_factory=dict)
-    silent_since: dict[str, float] = field(default_factory=dict)
     lost_at: dict[str, float] = field(default_factory=dict)
     """By zone: when it last counted as lost."""
     nodes: dict[str, tuple[float, str, str]] = field(default_factory=dict)
     """When each was looked for, with its zone and address if it was found."""
     retries: dict[str, dict[object, tuple[float, int]]] = field(default_factory=dict)
     """By group and batch: when to ask zones again, and how many bid requests in a row have failed."""
-    busy_at: dict[str, float] = field(default_factory=dict)
-    """By group: when a copy was last seen to be changing."""
     fled_at: dict[tuple[str, int], float] = field(default_factory=dict)
     """By group and replica: when it last left a zone that was lost."""
 
@@ -77,18 +72,16 @@ class InstanceLoops(ABC):
 
     async def _poll_zones(self, loop: LoopState, zones: Iterable[str]) -> tuple[list[str], list[str]]:
         """Returns the zones that have the newest records now, and those that have been silent too long."""
-        zones, asked_at = list(zones), self._clock.now()
-        answers = await asyncio.gather(
-            *(self._exchange.exchange_with(zone, loop.stack, loop.statuses.get(zone)) for zone in zones)
-        )
-        heard = {zone: answer for zone, answer in zip(zones, answers, strict=True) if answer}
-        loop.statuses = {zone: last for zone, last in loop.statuses.items() if zone in zones} | heard
-        loop.silent_since = {z: loop.silent_since.get(z, asked_at) for z in zones if z not in heard}
-        digest = self._exchange.digest(loop.stack)
-        now, grace_s = self._clock.now(), self._timing.zone_grace_s
-        lost = [zone for zone, since in loop.silent_since.items() if now - since >= grace_s]
-        loop.lost_at |= dict.fromkeys(lost, now)
-        return [zone for zone, answer in heard.items() if answer.digest == digest], lost
+        zones = list(zones)
+        self._exchange.view(loop.stack).keep_only(set(zones))
+        current = await self._exchange.poll(loop.stack, zones)
+        lost = sorted(self._exchange.view(loop.stack).lost)
+        loop.lost_at |= dict.fromkeys(lost, self._clock.now())
+        return current, lost
+
+    def _close(self, stack: str) -> None:
+        """What it has heard would be out of date by the time that this node leads the stack again."""
+        self._exchange.forget(stack)
 
     def _has_just_returned(self, loop: LoopState, zone: str, graces: float) -> bool:
         return self._clock.now() - loop.lost_at.get(zone, -math.inf) < graces * self._timing.zone_grace_s
@@ -111,7 +104,9 @@ class InstanceLoops(ABC):
             if not is_busy:
                 await sleep(_FIRST_PAUSE * self._timing.retry_s)
                 # With no zone to keep in touch with, work that waits is offered at the steward's pace.
-                is_idle = pause == self._longest_pause and not (loop.statuses or loop.silent_since)
+                view = self._exchange.view(loop.stack)
+                is_idle = pause == _LONGEST_PAUSE and not (view.statuses or view.silent_since)
                 patience_s = self._steward.patience_s(loop.stack) if is_idle else 0
                 await loop.changed.wait_for(max(pause * self._timing.retry_s, patience_s))
         del self._open[loop.stack]
+        self._close(loop.stack)

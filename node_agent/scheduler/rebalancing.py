@@ -90,9 +90,7 @@ def obstacle(planner: Planner, misplaced: Misplaced) -> str:
         return "it is fenced, so a move would interrupt it"
     if move and task.attempt == move.attempt:
         return "a user has moved it there"
-    if task.revision != group.revision or any(
-        u.group == group.name and u.is_moving for u in instance.updates
-    ):
+    if task.revision != group.revision or instance.update_of(group.name).is_moving:
         return "it is being updated"
     if not (task.is_healthy or is_pressing):
         return "it is not healthy"

@@ -23,6 +23,7 @@ from fogorch.records.zones import ZoneRecord
 from fogorch.security.signing import Verified
 from fogorch.spec.ranking import ranks_first
 from fogorch.spec.stack import Group
+from fogorch.spec.windows import waits_for
 from node_agent.clock import Clock, Wakeup, sleep
 from node_agent.gossip.anti_entropy import AntiEntropy
 from node_agent.gossip.failure_detector import FailureDetector
@@ -206,6 +207,8 @@ class Steward:
         """Fills what it can. Returns why some slots still wait, if any do."""
         planner, delay = self._planners.of(instance, group), partial(Delay, instance.name, group.name, False)
         vacant, near = self._vacancies(planner), group.near
+        if vacant and instance.request.awaits_window(group.name, self._clock.wall(), self._clock.timezone):
+            return delay(waits_for(instance.stack.window))
         if vacant and near and not planner.anchors():
             awaited = f"{near} to be placed" if near.service else f"a node named {near}"
             return delay(f"it waits for {awaited}")

@@ -17,7 +17,7 @@ _TROUBLE = frozenset(
         *("exited", "restarting", "fenced", "stopped-by-hand", "dependency-skipped", "paused", "rolled-back"),
         *("anomaly", "held-back", "unmeasured", "estimate-raised", "tainted", "shedding", "staying"),
         *("old-data", "data-found", "files-kept", "superseded", "tokens-forgotten", "waiting", "setup"),
-        *("oversized", "last-copy", "refuge", "trial", "new-level"),
+        *("oversized", "last-copy", "refuge", "trial", "new-level", "went-back", "hold-expired"),
     }
 )
 """The kinds that are logged as warnings, beside those with these endings."""

@@ -11,15 +11,15 @@ from dataclasses import replace
 from typing import Any
 
 from fogorch.errors import NotFoundError
-from fogorch.records.assignments import SlotAssignment, ZoneAssignment, assignment_key
+from fogorch.records.assignments import Sighting, SlotAssignment, ZoneAssignment, assignment_key, sighting_key
 from fogorch.records.bindings import Binding, binding_key
 from fogorch.records.requests import Request, request_key
 from fogorch.records.rollouts import (
     Direction,
     GroupUpdate,
     Rollout,
-    copy_id,
     in_effect,
+    past_version_keys,
     rollout_key,
     updates_of,
 )
@@ -82,6 +82,10 @@ class Instance:
         entry = self.all.entries.get(assignment_key(self.name, zone))
         return entry.record if entry else ZoneAssignment(self.name, zone)
 
+    def sighting_of(self, zone: str) -> Sighting | None:
+        entry = self.all.entries.get(sighting_key(self.name, zone))
+        return entry.record if entry else None
+
     def slot_assignment(self, group: Group, replica: int) -> SlotAssignment:
         """A standby zone's own decision comes before the home's."""
         slot, found = (group.name, replica), None
@@ -97,9 +101,9 @@ class Instance:
         keys = [assignment_key(self.name, zone) for zone in dict.fromkeys((self.home, self.all.zone))]
         return tuple(e.signed for key in (*keys, rollout_key(self.name)) if (e := self.all.entries.get(key)))
 
-    def may_update(self, group: Group, node: str, replica: int) -> bool:
-        updates = (update for update in self.updates if update.group == group.name)
-        return all(update.is_over or copy_id(node, replica) in update.cleared for update in updates)
+    def update_of(self, group: str) -> GroupUpdate:
+        """A group that the newest version has not changed counts as long since updated."""
+        return next((each for each in self.updates if each.group == group), GroupUpdate(group, is_over=True))
 
     @property
     def updates(self) -> tuple[GroupUpdate, ...]:
@@ -108,13 +112,32 @@ class Instance:
         rollout = self.all.entries.get(rollout_key(self.name)) if entry.record.earlier else None
         return updates_of(entry.record, entry.digest, rollout.record if rollout else None)
 
+    def signed_group(self, name: str) -> Group | None:
+        """As the newest version has it, even if that has been rolled back."""
+        signed = self.all.entries.get(request_key(self.name))
+        group: Group | None = signed.record.stack.group(name) if signed else None
+        return group
+
+    def is_reverted(self, task: Task) -> bool:
+        """Whether it has a spec that has been rolled back."""
+        is_back, signed = (
+            self.update_of(task.group).direction is Direction.BACK,
+            self.signed_group(task.group),
+        )
+        return is_back and signed is not None and signed.revision == task.revision
+
     def pace_of(self, update: GroupUpdate) -> Pace:
         """The newest file also sets the pace of a rollback."""
-        signed = self.all.entries.get(request_key(self.name))
-        group: Group | None = signed.record.stack.group(update.group) if signed else None
-        if not group:
+        if not (group := self.signed_group(update.group)):
             return Pace()
         return group.rollback if update.direction is Direction.BACK else group.update
+
+    def version_of(self, group: str, revision: str) -> int:
+        """The last version in which the group had that spec, or 0. Only the home knows past versions."""
+        if (signed := self.signed_group(group)) and signed.revision == revision:
+            return self.request.counter
+        past = (entry.record for key in past_version_keys(self.name) if (entry := self.all.entries.get(key)))
+        return max((each.counter for each in past if each.brought(group, revision)), default=0)
 
 
 class SignedInstance(Instance):

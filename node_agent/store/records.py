@@ -17,6 +17,7 @@ from fogorch.codec.tags import TAGS
 from fogorch.errors import DeniedError, ProtocolError, RevokedError
 from fogorch.learning.messages import RELEASE_KEY
 from fogorch.learning.profiles import NodeProfiles
+from fogorch.records.assignments import Sighting
 from fogorch.records.bindings import Binding
 from fogorch.records.members import ControllerRecord, NodeLabels, NodeRecord, labels_key
 from fogorch.records.requests import Request
@@ -61,7 +62,7 @@ T = TypeVar("T")
 Entry = Verified[Record]
 
 _OF_MEMBERS = (NodeRecord, TaskList, NodeProfiles)
-_STORED_LAZILY = (TaskList, Topology, ZoneRecord)
+_STORED_LAZILY = (TaskList, Topology, ZoneRecord, Sighting)
 """These change often, and their authors can always say them again."""
 _VOID_ON_REVOCATION = (*_OF_MEMBERS, ControllerRecord, ZoneRecord, Topology, Pulse)
 """A revocation always drops these, since they describe only the present."""

@@ -21,11 +21,22 @@ class Allocation:
 
 @dataclass(frozen=True, slots=True)
 class LocalTask:
-    """A task with its spec, and one allocation for each accelerator demand of its group."""
+    """A task with its spec, and one allocation for each accelerator demand of its group.
+
+    `fallback` is the spec that last worked here, until the present one has passed. `held_s` is how long holds
+    have kept its update waiting.
+    """
 
     task: Task
     group: Group
     allocations: tuple[Allocation, ...] = ()
+    fallback: Group | None = None
+    held_s: float = 0.0
+
+    @property
+    def specs(self) -> tuple[Group, ...]:
+        """Those that its containers may be started in."""
+        return (self.group, self.fallback) if self.fallback else (self.group,)
 
     @property
     def has_data(self) -> bool:
@@ -65,9 +76,8 @@ class TaskTable:
         self._held: dict[Slot, LocalTask] = {}
         self._by_stack: dict[str, dict[Slot, LocalTask]] = {}
         for local in self._buffer.load(LOCAL_TASKS).values():
-            self._index(
-                replace(local, task=replace(local.task, trouble="", shed=None, yields=False, room_for=()))
-            )
+            task = replace(local.task, trouble="", shed=None, yields=False, room_for=(), pending=None)
+            self._index(replace(local, task=task))
         self._slot_awards = StoredDict(self._buffer, SLOT_AWARDS)
         self._troubles: dict[Slot, dict[str, str]] = {}
 
@@ -91,7 +101,8 @@ class TaskTable:
 
     def blobs(self) -> set[str]:
         """Returns the blobs that a container may still be started with."""
-        return {name for local in self if not local.task.stopping for name in local.group.blobs}
+        specs = (spec for local in self if not local.task.stopping for spec in local.specs)
+        return {name for spec in specs for name in spec.blobs}
 
     def find(self, stack: str, service: str, replica: int) -> tuple[LocalTask, Service] | None:
         pairs = ((local, each) for local in self.of(stack) for each in local.group.services)
@@ -103,17 +114,12 @@ class TaskTable:
     def take(
         self, slot: Slot, attempt: int, group: Group, moves: int, allocations: tuple[Allocation, ...]
     ) -> None:
-        """Adds a task, or changes the spec of the one in the slot. Unchanged services keep their status."""
+        """Adds a task, or changes the spec of the one in the slot."""
+        statuses = tuple(ServiceStatus(service.name) for service in group.services)
+        new = LocalTask(Task(*slot, attempt, group.revision, statuses, moves=moves), group, allocations)
         old = self._held.get(slot)
-        kept = {}
-        if old and not old.task.stopping:
-            moves = old.task.moves
-            pairs = zip(old.group.services, old.task.services, strict=True)
-            kept = {service.name: status for service, status in pairs if service in group.services}
-        services = tuple(kept.get(service.name, ServiceStatus(service.name)) for service in group.services)
         self._troubles.pop(slot, None)
-        task = Task(*slot, attempt, group.revision, services, moves=moves)
-        self.add(LocalTask(task, group, allocations))
+        self.add(_updated(old, new) if old and not old.task.stopping else new)
 
     def add(self, local: LocalTask) -> None:
         self._put(local)
@@ -165,6 +171,10 @@ class TaskTable:
         if any(getattr(local.task, name) != value for name, value in fields.items()):
             self._put(replace(local, task=replace(local.task, **fields)), lazy=True)
 
+    def amend(self, slot: Slot, *, lazy: bool = False, **fields: Any) -> None:
+        """Sets fields of the `LocalTask` that its containers do not depend on."""
+        self._put(replace(self._held[slot], **fields), lazy=lazy)
+
     def _tied(self, task: Task) -> Task:
         found = next(f"{each.service}:{path}" for each in task.services for path in each.found_volumes)
         message = f"{task.slot} stays on {self._me}, since an image keeps data in {found}; deploy it again"
@@ -180,3 +190,18 @@ class TaskTable:
         self._index(local)
         self._buffer.put(LOCAL_TASKS, str(local.task.slot), local, lazy=lazy)
         self.updated.emit()
+
+
+def _updated(old: LocalTask, new: LocalTask) -> LocalTask:
+    """Unchanged services keep their status. A change that has waited for its turn is put on trial."""
+    changed = new.group.differences(old.group)
+    kept = {status.service: status for status in old.task.services if status.service not in changed}
+    statuses = tuple(kept.get(status.service, status) for status in new.task.services)
+    task, pending = replace(new.task, services=statuses, moves=old.task.moves), old.task.pending
+    if not (pending and pending.ticket and pending.revision == task.revision):
+        return replace(new, task=task, held_s=old.held_s)
+    fallback = old.fallback or (None if old.task.failure else old.group)
+    if fallback and fallback.revision == task.revision:
+        fallback = None
+    task = replace(task, on_trial=tuple(sorted(new.group.changed_since(old.group))))
+    return replace(new, task=task, fallback=fallback, held_s=old.held_s)

@@ -68,7 +68,8 @@ class Duplicates:
             for task in tasks if own and node != self._me else ():
                 mine = own.get((task.group, task.replica))
                 if mine and (group := instance.stack.group(task.group)):
-                    is_worse = makes_way(Copy(self._me, mine), Copy(node, task), instance.request, group)
+                    copies, update = (Copy(self._me, mine), Copy(node, task)), instance.update_of(group.name)
+                    is_worse = makes_way(*copies, instance.request, group, update)
                     if is_worse and not mode_of(group).is_taken_unasked:
                         yield task.slot, node
 

@@ -9,10 +9,10 @@ from node_agent.runtime.interface import Container, Health
 _FIRST_PAUSE_S = 0.25
 _LONGEST_PAUSE_S = 60.0
 _STABLE_AFTER_S = 30.0
-_STARTS_BEFORE_GIVING_UP = 3
+STARTS_BEFORE_GIVING_UP = 3
 _FAILURES_THAT_FAIL = 3
-_FAILED_SUPPLIES_THAT_STALL = 6
-_MAX_DETAIL = 300
+FAILED_SUPPLIES_THAT_STALL = 6
+MAX_DETAIL = 300
 _SHOWN: dict[Health | None, State] = {Health.STARTING: State.CHECKING, Health.UNHEALTHY: State.UNHEALTHY}
 
 
@@ -70,7 +70,7 @@ class Run:
     @property
     def has_given_up(self) -> bool:
         """Whether another node should try. A program that starts and then crashes would do so anywhere."""
-        return self.failed_starts >= _STARTS_BEFORE_GIVING_UP
+        return self.failed_starts >= STARTS_BEFORE_GIVING_UP
 
     def status(self, service: str) -> ServiceStatus:
         ended_under = self.ended_under if self.state in (State.FAILED, State.STOPPED) else 0
@@ -90,6 +90,8 @@ class Run:
         """Continues from the status that was stored before the agent restarted."""
         self.restarts, self.crashes, self.boot = status.restarts, status.crashes, boot
         self.ended_under = status.ended_under or version
+        if status.update_health is UpdateHealth.PASSED:
+            self.verdict = UpdateHealth.PASSED
         self.expects_stop = status.state is State.RESTARTING and not status.crashes
         if status.state in FINAL or self.expects_stop:
             self.state, self.detail, self.has_started = status.state, status.detail, True
@@ -105,7 +107,7 @@ class Run:
             elif self.shown in (State.FAILED, State.UNHEALTHY) or self.failures >= _FAILURES_THAT_FAIL:
                 self.verdict = UpdateHealth.FAILED
             elif self.verdict is not UpdateHealth.FAILED:
-                is_stalled = self.failed_starts >= _FAILED_SUPPLIES_THAT_STALL
+                is_stalled = self.failed_starts >= FAILED_SUPPLIES_THAT_STALL
                 self.verdict = UpdateHealth.UNSUPPLIED if is_stalled else UpdateHealth.PENDING
         return self.verdict
 
@@ -153,8 +155,8 @@ class Run:
         """A failed pull is no failure: it says nothing about the container."""
         self.failed_starts += 1
         if is_failure:
-            self.failures, self.last_failure = self.failures + 1, error[:_MAX_DETAIL]
-        self._back_off(error[:_MAX_DETAIL], now)
+            self.failures, self.last_failure = self.failures + 1, error[:MAX_DETAIL]
+        self._back_off(error[:MAX_DETAIL], now)
 
     def _is_restarted(self, service: Service, container: Container) -> bool:
         if service.restart is Restart.NO or 0 < service.max_restarts <= self.crashes:
@@ -163,6 +165,10 @@ class Run:
 
     def _back_off(self, detail: str, now: float) -> None:
         self.state, self.detail = State.RESTARTING, detail
-        self.not_before = now + min(_LONGEST_PAUSE_S, _FIRST_PAUSE_S * 2 ** min(self.back_offs, 16))
+        self.not_before = now + pause_after(self.back_offs)
         self.back_offs += 1
         self.restarts += 1
+
+
+def pause_after(back_offs: int) -> float:
+    return min(_LONGEST_PAUSE_S, _FIRST_PAUSE_S * 2.0 ** min(back_offs, 16))

@@ -76,13 +76,13 @@ class Observer:
     def resume(self, wanted: WantedContainer, stored: ServiceStatus, boot: int | None) -> None:
         wanted.run.resume(stored, boot, self._instances[wanted.key.stack].request.counter)
 
-    def judge(self, wanted: WantedContainer) -> float:
+    def judge(self, wanted: WantedContainer, local: LocalTask) -> float:
         """Judges the container's health in an update, and returns when to judge it again.
 
         A verdict is news for the whole zone, so none is given unless an update depends on it.
         """
-        run, group = wanted.run, wanted.local.group
-        if self._instances[wanted.key.stack].request.earlier_of(group.name):
+        run, group = wanted.run, local.group
+        if wanted.key.service in local.task.on_trial:
             verdict = run.judge(self._clock.now(), group.update.monitor_s)
             if verdict is not UpdateHealth.PASSED and run.sound_since is not None:
                 return run.sound_since + group.update.monitor_s

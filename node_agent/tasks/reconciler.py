@@ -1,7 +1,7 @@
 """Keeps this node's tasks in line with the users' requests, by carrying out what the planners decide."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,11 +11,12 @@ from fogorch.records.bids import Refusal, SlotAward
 from fogorch.records.bindings import Binding, Stage
 from fogorch.records.members import Liveness
 from fogorch.records.requests import Request
-from fogorch.records.rollouts import Rollout
-from fogorch.records.tasks import Delay, Slot, TaskList
+from fogorch.records.rollouts import Rollout, Turn
+from fogorch.records.tasks import Delay, Slot, TaskList, UpdateStage
 from fogorch.security.signing import Verified
 from fogorch.spec.stack import Group
 from fogorch.spec.versions import PROTOCOL
+from fogorch.spec.windows import waits_for
 from node_agent.clock import Wakeup
 from node_agent.scheduler.planners import Planners, mode_of
 from node_agent.scheduler.planners.base import Planner
@@ -31,6 +32,8 @@ from node_agent.task_table.table import LocalTask, TaskTable
 from node_agent.tasks.admission import Admission
 from node_agent.tasks.duplicates import Duplicates
 from node_agent.tasks.succession import Succession
+from node_agent.tasks.trials import Trials
+from node_agent.tasks.update_gate import UpdateGate
 from node_agent.volumes.manager import VolumeManager
 
 
@@ -50,6 +53,8 @@ class TaskReconciler:
     _volumes: VolumeManager
     _duplicates: Duplicates
     _succession: Succession
+    _gate: UpdateGate
+    _trials: Trials
 
     def __post_init__(self) -> None:
         self._lock = asyncio.Lock()
@@ -108,36 +113,64 @@ class TaskReconciler:
             for local in self._table:
                 self.mark(local.task.stack)
 
+    async def take_turn(self, turn: Turn) -> None:
+        if turn.stack in self._instances:
+            self._gate.take(turn)
+            await self.review(turn.stack, {})
+
     async def review(self, name: str, awards: Mapping[Slot, SlotAward]) -> None:
         if self._buffer.has_gaps or self._instances[name].request.protocol > PROTOCOL:
-            return
+            return None
         async with self._lock:
-            instance, delays = self._instances[name], dict[str, Delay]()
+            instance = self._instances[name]
+            is_waiting = await self._trials.review(instance) | await self._gate.review(instance)
+            if not instance.is_current:
+                return self.mark(name)
             kept = set() if self._volumes.awaits_purge(name) else self._succession.review(instance)
-            tasks = self._table.of(name)
-            fitting = [t.task.slot not in kept and self._reconcile_task(t, instance) for t in tasks]
+            for local in self._table.of(name):
+                is_waiting |= local.task.slot in kept or not self._reconcile_task(local, instance)
             self._duplicates.review(name)
-            planners = (self._planners.of(instance, group) for group in instance.stack.groups)
+            delays = {delay.group: delay for delay in self._refused_updates(instance)}
             try:
-                # Work without an auction goes first, since it waits for no disk.
-                for planner in sorted(planners, key=lambda planner: planner.is_auctioned):
-                    for step in planner.take_up(self._table, partial(self._admission.own_view, name)):
-                        if isinstance(step, Admit) and step.slot in kept:
-                            continue
-                        if refusal := await self._carry_out(step, planner.group, awards):
-                            reason = planner.why_refused(self._me, refusal.reason)
-                            delays[planner.group.name] = Delay(name, planner.group.name, True, reason)
-                for step in handovers(instance, self._table, self._me):
-                    await self._advance(step)
+                await self._take_up(instance, kept, awards, delays)
             except StoreError:
-                fitting.append(False)
+                is_waiting = True
             self._publisher.set_delays(name, list(delays.values()), local=True)
-            if delays or not all(fitting) or any(local.task.stopping for local in self._table.of(name)):
+            if delays or is_waiting or any(local.task.stopping for local in self._table.of(name)):
                 if name not in self._blocked:
                     self._wakeup.set()
                 self._blocked[name] = None
             else:
                 self._blocked.pop(name, None)
+        return None
+
+    async def _take_up(
+        self, instance: Instance, kept: set[Slot], awards: Mapping[Slot, SlotAward], delays: dict[str, Delay]
+    ) -> None:
+        """Takes the slots that need no award, and adds to `delays` why it cannot."""
+        name, view = instance.name, partial(self._admission.own_view, instance.name)
+        planners = (self._planners.of(instance, group) for group in instance.stack.groups)
+        # Work without an auction goes first, since it waits for no disk.
+        for planner in sorted(planners, key=lambda planner: planner.is_auctioned):
+            group = planner.group
+            for step in planner.take_up(self._table, view):
+                if isinstance(step, Admit) and step.slot in kept:
+                    continue
+                if isinstance(step, Admit) and self._gate.keeps_out(instance, group):
+                    delays[group.name] = Delay(name, group.name, True, waits_for(instance.stack.window))
+                elif refusal := await self._carry_out(step, group, awards):
+                    reason = planner.why_refused(self._me, refusal.reason)
+                    delays[group.name] = Delay(name, group.name, True, reason)
+        for step in handovers(instance, self._table, self._me):
+            await self._advance(step)
+
+    def _refused_updates(self, instance: Instance) -> Iterator[Delay]:
+        """Yields why slots wait that no other node can take."""
+        for task in (local.task for local in self._table.of(instance.name)):
+            group, pending = instance.stack.group(task.group), task.pending
+            if group and pending and pending.stage is UpdateStage.REFUSED and mode_of(group).is_taken_unasked:
+                reason = self._planners.of(instance, group).why_refused(self._me, pending.detail)
+                yield Delay(instance.name, group.name, True, reason)
 
     def _mark_if_own(self, *instances: Instance) -> None:
         """Marks the instances that have a task here, or could get one without an auction."""
@@ -152,8 +185,10 @@ class TaskReconciler:
         if local.task.stopping:
             return True
         if not group:
-            why = "the stack was removed" if instance.request.deleted else "it is no longer in the stack"
-            self._table.stop(slot, why)
+            if instance.request.deleted:
+                self._table.stop(slot, "the stack was removed")
+            elif local.task.is_due("") or self._volumes.awaits_purge(slot.stack):
+                self._table.stop(slot, "it is no longer in the stack")
             return True
         planner, view = self._planners.of(instance, group), partial(self._admission.own_view, slot.stack)
         is_purged = self._volumes.awaits_purge(slot.stack)
@@ -166,7 +201,8 @@ class TaskReconciler:
         return self._update(local, planner)
 
     def _update(self, local: LocalTask, planner: Planner) -> bool:
-        slot, trouble, is_due = local.task.slot, "", planner.is_due(local)
+        slot, trouble = local.task.slot, self._gate.trouble(planner.instance, local)
+        is_due = planner.is_due(local)
         yields = is_due and planner.starts_elsewhere(local)
         self._table.annotate(slot, yields=yields)
         if is_due and not yields:

@@ -20,7 +20,10 @@ from node_agent.signals import Signal
 from node_agent.store.instances import Instances
 from node_agent.store.write_buffer import WriteBuffer
 from node_agent.task_table.table import LocalTask, TaskTable
+from node_agent.tasks.holds import Holds
 from node_agent.volumes.manager import VolumeManager
+
+PROGRESS_EVERY_S = 2.0
 
 
 class SupplyStep(NamedTuple):
@@ -47,6 +50,7 @@ class Starter:
     _volumes: VolumeManager
     _leases: LeaseHolder
     _images: ImageCollector
+    _holds: Holds
     _find_hosts: Callable[[Launch], Awaitable[Mapping[str, str]]] | None
     _drain: Callable[[ContainerKey], Awaitable[None]] | None
 
@@ -120,6 +124,8 @@ class Starter:
         await self._engine.runtime.stop(key)
 
     async def remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
+        if for_update or ((found := self._table.find(*key)) and found[0].task.yields):
+            await self._holds.wait_for_release(key)
         # Were the reason lost in a crash, the container would come back. But a full disk must not keep it.
         await self._buffer.try_flush()
         if self._drain:

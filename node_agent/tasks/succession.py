@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from fogorch.records.bindings import is_bound_to
-from fogorch.records.tasks import Slot
+from fogorch.records.tasks import Slot, UpdateStage
 from fogorch.spec.stack import Group
 from node_agent.scheduler.copies import awaited_successors, container_id, has_taken_over
 from node_agent.scheduler.planners import Planners
@@ -103,7 +103,7 @@ class Succession:
             own = filter(None, (self._own_planner(instance, local) for local in old))
             planners = (*own, *(self._planners.of(instance, group) for group in groups.values()))
             found = {planner.group.name: self._successor(planner, replica) for planner in planners}
-            if all(found.values()):
+            if all(found.values()) and not any(map(_is_kept_waiting, old)):
                 yield Change(old, tuple(filter(None, found.values())), is_succession=True)
 
     def _stuck_updates(self, instance: Instance, kept: Sequence[LocalTask]) -> Iterator[Change]:
@@ -164,3 +164,8 @@ class Succession:
         return next(
             (step for step in admits if step.slot.replica == min(replica, planner.replicas - 1)), None
         )
+
+
+def _is_kept_waiting(local: LocalTask) -> bool:
+    pending = local.task.pending
+    return pending is not None and pending.stage in (UpdateStage.OUTSIDE_WINDOW, UpdateStage.HELD)

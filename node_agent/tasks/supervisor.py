@@ -31,7 +31,7 @@ from node_agent.tasks.conflicts import is_in_the_way
 from node_agent.tasks.dependencies import Dependencies, Readiness
 from node_agent.tasks.lifecycle import Run
 from node_agent.tasks.observer import Observer, WantedContainer
-from node_agent.tasks.starter import Starter, SupplyStep
+from node_agent.tasks.starter import PROGRESS_EVERY_S, Starter, SupplyStep
 from node_agent.tasks.stop_order import StopOrder
 from node_agent.volumes.manager import VolumeManager
 
@@ -41,7 +41,6 @@ BOOTS = Table("boots", StoredNumber)
 _RESURVEY_S = 60.0
 _RECHECK_S = 0.5
 _BETWEEN_PASSES_S = 0.02
-_PROGRESS_EVERY_S = 2.0
 
 
 @dataclass(eq=False, repr=False)
@@ -293,7 +292,7 @@ class Supervisor:
         for key, last in zip(keys_of(slot, local.group), local.task.services, strict=True):
             wanted = self._wanted[key]
             if not engine.failure or wanted.run.state in FINAL:
-                self._pass_by(self._observer.judge(wanted))
+                self._pass_by(self._observer.judge(wanted, local))
                 if wanted.run.has_given_up:
                     trouble = f"cannot start {key.service}"
             elif self._clock.now() >= (due := engine.failing_since + self._timing.engine_grace_s):
@@ -351,7 +350,7 @@ class Supervisor:
         def progress(made: SupplyStep) -> None:
             nonlocal told_at
             is_step = not made.detail
-            if self._clock.now() - told_at >= _PROGRESS_EVERY_S or is_step:
+            if self._clock.now() - told_at >= PROGRESS_EVERY_S or is_step:
                 told_at = self._clock.now()
                 if not (is_step and wanted.run.failed_starts):
                     wanted.run.detail = str(made)

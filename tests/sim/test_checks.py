@@ -13,23 +13,25 @@ from fogorch.client.record_client import RecordClient
 from fogorch.errors import FogorchError, InputError
 from fogorch.records.bindings import Binding
 from fogorch.records.requests import ChangeKind
-from fogorch.records.rollouts import Direction, GroupUpdate
-from fogorch.records.tasks import Slot
+from fogorch.records.rollouts import Direction
+from fogorch.records.tasks import Slot, Task
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import OnFailure, Service
 from node_agent.api.intake import Intake
 from node_agent.estimate.reservations import Reservations
 from node_agent.leases.holder import LeaseHolder
 from node_agent.leases.voter import Voter
-from node_agent.rollout import pacing
+from node_agent.rollout.pacing import GroupRollout
 from node_agent.runtime.interface import ContainerKey
 from node_agent.scheduler import copies, exclusions
 from node_agent.scheduler.planners.base import Planner
+from node_agent.store.instances import Instance
 from node_agent.store.records import RECORDS, RecordStore
 from node_agent.store.write_buffer import WriteBuffer
 from node_agent.tasks.admission import Admission
 from node_agent.tasks.duplicates import Duplicates
 from node_agent.tasks.reconciler import TaskReconciler
+from node_agent.tasks.trials import Trials
 from node_agent.volumes.checks import VolumeChecks
 from node_agent.volumes.manager import VolumeManager
 from sim import recovery
@@ -137,12 +139,14 @@ def forget_lease_grants(patch):
 
 
 def change_the_pace(patch, **changes):
-    advance = pacing.advance
+    pace_of, conclude = Instance.pace_of, Trials._conclude
 
-    def advance_otherwise(update, group, earlier, pace, *copies, **options):
-        return advance(update, group, earlier, replace(pace, **changes), *copies, **options)
+    def conclude_otherwise(trials, instance, local):
+        group = replace(local.group, update=replace(local.group.update, **changes))
+        return conclude(trials, instance, replace(local, group=group.known_as(local.group.revision)))
 
-    patch.setattr(pacing, "advance", advance_otherwise)
+    patch.setattr(Instance, "pace_of", lambda *arguments: replace(pace_of(*arguments), **changes))
+    patch.setattr(Trials, "_conclude", conclude_otherwise)
 
 
 def ignore_parallelism(patch):
@@ -166,15 +170,16 @@ def always_go_on(patch):
 
 
 def end_good_updates(patch, direction):
-    advance = pacing.advance
+    decide = GroupRollout.decide
 
-    def advance_and_regret(update, group, earlier, pace, copies, **options):
-        is_begun = any(copy.task.revision == group.revision and copy.task.is_healthy for copy in copies)
+    def decide_and_regret(rollout, reach):
+        update = rollout.update
+        is_begun = any(copy.task.is_healthy for copy in rollout._current)
         if update.direction is Direction.FORWARD and is_begun:
-            return GroupUpdate(group.name, direction), True
-        return advance(update, group, earlier, pace, copies, **options)
+            return replace(update, direction=direction, witnesses=9)
+        return decide(rollout, reach)
 
-    patch.setattr(pacing, "advance", advance_and_regret)
+    patch.setattr(GroupRollout, "decide", decide_and_regret)
 
 
 def roll_back_good_versions(patch):
@@ -186,7 +191,7 @@ def pause_good_versions(patch):
 
 
 def skip_the_canary(patch):
-    patch.setattr(pacing._Trial, "has_passed", property(lambda trial: trial.is_ready))
+    patch.setattr(Task, "has_passed", Task.is_sound)
 
 
 def go_back_too_far(patch):

@@ -29,7 +29,6 @@ def on(group, key, value, negated=False):
     return replace(group, constraints=(Constraint(key, value, negated),))
 
 
-@fails_by(known_faults.FailedPullError)
 def test_an_update_stands_though_one_node_is_cut_off_and_cannot_pull(zone):
     serve(zone, web(replicas=5))
     node = zone.nodes_of("web")[-1]
@@ -43,7 +42,6 @@ def test_an_update_stands_though_one_node_is_cut_off_and_cannot_pull(zone):
     settle_cleanly(zone)
 
 
-@fails_by(known_faults.LateNodeError)
 def test_nodes_that_return_after_an_update_change_at_its_pace(zone):
     serve(zone, web(everywhere=True))
     zone.partition("abc", "de")
@@ -53,7 +51,6 @@ def test_nodes_that_return_after_an_update_change_at_its_pace(zone):
     settle_cleanly(zone)
 
 
-@fails_by(known_faults.LostPauseError)
 def test_a_paused_update_stays_paused_when_a_node_returns(zone):
     serve(zone, web(everywhere=True))
     node = rank("shop", zone.machines)[-1]
@@ -66,7 +63,6 @@ def test_a_paused_update_stays_paused_when_a_node_returns(zone):
     settle_cleanly(zone)
 
 
-@fails_by(known_faults.UntriedVersionError)
 def test_a_zone_that_was_offline_goes_back_from_a_bad_version():
     with closing(Zones("a1 b1")) as fleet:
         serve(fleet, on(web(everywhere=True), "node.zone", "b"), group_of_one("other"))
@@ -77,7 +73,7 @@ def test_a_zone_that_was_offline_goes_back_from_a_bad_version():
         settle_cleanly(fleet)
 
 
-@pytest.mark.parametrize("apart_s", [1.5, pytest.param(20, marks=fails_by(known_faults.LateNodeError))])
+@pytest.mark.parametrize("apart_s", [1.5, 20])
 def test_an_update_through_a_node_that_last_saw_the_service_starting_is_still_paced(zone, apart_s):
     zone.deploy("shop", on(web(everywhere=True), "node.name", "a", negated=True))
     zone.run_for(0.8)
@@ -88,7 +84,6 @@ def test_an_update_through_a_node_that_last_saw_the_service_starting_is_still_pa
     settle_cleanly(zone)
 
 
-@fails_by(known_faults.LateRoomError)
 def test_replicas_that_had_to_wait_for_a_port_change_at_the_updates_pace(make_zone):
     zone = make_zone("abc")
     zone.deploy("other", everywhere=True, port=8080)

@@ -104,7 +104,10 @@ def _rows(record, section, prefix=""):
     for key, shape in sorted(record.keys.items()):
         name, parent = prefix + key, (section + prefix).removesuffix(".")
         if key == EXTENSION:
-            yield from ((f"`{name}.{each}`", "", "") for each in extension._KEYS)
+            yield from (
+                (f"`{name}.{each}`", "", "")
+                for each in (extension._KEYS if section else extension.STACK_KEYS)
+            )
         if key.startswith("x-"):
             continue
         is_passed = key in PASSED_TO_ENGINE.get(parent, "").split()

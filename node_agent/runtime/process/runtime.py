@@ -27,7 +27,7 @@ import psutil
 
 from fogorch.errors import EngineError
 from fogorch.spec.stack import Options, Pin, Port, Service
-from node_agent.runtime import watchdog
+from node_agent.runtime import hold_file, watchdog
 from node_agent.runtime.boots import machine_boot
 from node_agent.runtime.interface import Container, ContainerKey, Execution, Launch, Output, Survey
 from node_agent.runtime.oom_kills import OomKills, as_killed
@@ -127,6 +127,9 @@ class ProcessRuntime:
 
     async def has_path(self, path: str) -> bool:
         return await asyncio.to_thread(os.path.exists, path)
+
+    async def has_hold(self, container: Container) -> bool:
+        return hold_file.has_hold(container.pid)
 
     async def has_files(self, stack: str, replica: int, source: str) -> bool:
         return False

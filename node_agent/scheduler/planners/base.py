@@ -145,8 +145,7 @@ class Planner(ABC):
 
     def is_due(self, local: LocalTask) -> bool:
         """Whether the task is out of date, and its turn in the update has come."""
-        is_outdated = local.group.revision != self.group.revision
-        return is_outdated and self.instance.may_update(self.group, self._me, local.task.replica)
+        return local.task.is_due(self.group.revision)
 
     def starts_elsewhere(self, local: LocalTask) -> bool:
         """Whether an update leaves the task running until another node has started its successor."""

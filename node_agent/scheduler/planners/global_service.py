@@ -52,7 +52,7 @@ class GlobalPlanner(Planner):
             is_current = bool(copy and not copy.task.stopping and copy.task.revision == self.group.revision)
             if copy and not self._is_lost(copy):
                 yield Running(copy, is_current)
-            is_queued = copy and not self.instance.may_update(self.group, node, 0)
+            is_queued = copy and not copy.task.stopping and copy.task.refused_revision != self.group.revision
             if node in suited and not is_current and not is_queued and state_of(node) is Liveness.ALIVE:
                 yield Waiting(self._slot(0), self._delay(node, local=True), node)
         if not suited and self.instance.is_home:
@@ -63,6 +63,5 @@ class GlobalPlanner(Planner):
 
     def _check_node(self, local: LocalTask, view: OwnView) -> Stop | None:
         """New constraints count only from the copy's turn in the update."""
-        may_update = self.instance.may_update(self.group, self._me, local.task.replica)
-        refusal = self.check_place(local, self.group if may_update else local.group, view())
+        refusal = self.check_place(local, self.group if self.is_due(local) else local.group, view())
         return Stop(f"this is a node {refusal}") if refusal else None

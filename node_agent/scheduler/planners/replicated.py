@@ -28,8 +28,8 @@ class ReplicatedPlanner(SlotPlanner):
     def starts_elsewhere(self, local: LocalTask) -> bool:
         """A node has one container for each replica, so `start-first` needs another that will take it."""
         instance, old, new = self.instance, local.group, self.group
-        update = next((u for u in instance.updates if u.group == new.name and not u.is_over), None)
-        starts_first = update and instance.pace_of(update).starts_first
+        update = instance.update_of(new.name)
+        starts_first = not update.is_over and instance.pace_of(update).starts_first
         if not starts_first or not local.task.is_healthy or local.is_tied:
             return False
         before, after = ({*map(spec.container_revision, spec.services)} for spec in (old, new))

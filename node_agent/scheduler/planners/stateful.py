@@ -127,7 +127,7 @@ class StatefulPlanner(SlotPlanner):
         return not copy.task.stopping and all(binding.usable_by(copy.node) for binding in bindings)
 
     def _may_stay(self, copy: Copy) -> bool:
-        return not self.instance.may_update(self.group, copy.node, copy.task.replica)
+        return copy.task.refused_revision != self.group.revision
 
     def _why_waiting(self, replica: int) -> str:
         if self._is_disputed(self._bindings(replica)):

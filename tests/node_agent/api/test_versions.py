@@ -41,14 +41,13 @@ def test_a_file_gives_the_containers_that_release_0_1_0_made_of_it(written):
     assert [launch.revision for launch in launches] == ["0218883271ce93ae", "fcdb03a25a2cbf3c"]
 
 
-def test_only_a_change_that_needs_it_waits_for_old_nodes_to_be_upgraded(zone, written):
+def test_a_change_waits_for_old_nodes_to_be_upgraded(zone, written):
     shop, store = Shop(zone, written), zone.machines["e"].agent.records
     node_record = zone.machines["e"].agent.membership.members["e"].record
     old = store.sign(replace(node_record, number=node_record.number + 1, release="", protocol=0))
     zone.machines["e"].kill_agent()
     zone.machines["a"].agent.records.add(old)
     zone.run_for(30)
-    shop.deploy(app={})
     with pytest.raises(InputError, match="upgrade e first"):
         shop.submit(app={"restart": "unless-stopped"})
     zone.start("e")

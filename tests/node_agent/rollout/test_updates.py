@@ -107,12 +107,12 @@ def test_a_bad_version_goes_back_by_itself_after_one_replica(zone, up, image, wh
     watch = Watch(zone)
     for machine in zone.machines.values():
         machine.engine.unpullable.add("missing:1")
-    with pytest.raises(NotRunningError, match=f"version 2 of shop/web rolled back: web/0 on .*{why}"):
+    with pytest.raises(NotRunningError, match=f"version 2 of shop/web rolled back: web/. on .*{why}"):
         up(shop(image))
     zone.settle()
     assert images(zone) == ["app:1"] * 4
     assert watch.fewest >= (4 if image == "missing:1" else 3)
-    assert watch.replicas_that_ran(image) <= {0}
+    assert len(watch.replicas_that_ran(image)) <= 1
     assert all("version 2 rolled back" in t.detail for t in zone.client().tasks("shop") if t.service == "web")
 
 
@@ -133,13 +133,13 @@ def test_what_was_rolled_back_is_the_basis_for_the_next_change(zone, up):
 def test_a_paused_update_stays_as_it_is_until_the_user_goes_back(zone, up):
     up(shop(replicas=3))
     watch = Watch(zone)
-    with pytest.raises(NotRunningError, match="update paused: web/0"):
+    with pytest.raises(NotRunningError, match="update paused: web/"):
         up(shop("sickens:1", 3, "update_config: {failure_action: pause}"))
     zone.run_for(20)
-    assert images(zone) == ["sickens:1", "app:1", "app:1"]
+    assert sorted(images(zone)) == ["app:1", "app:1", "sickens:1"]
     zone.client().wait(zone.client().roll_back("shop"))
     assert images(zone) == ["app:1"] * 3
-    assert watch.replicas_that_ran("app:1") == {0}
+    assert watch.replicas_that_ran("app:1") == watch.replicas_that_ran("sickens:1")
 
 
 def test_continue_takes_a_bad_version_everywhere(zone, up):

@@ -43,7 +43,7 @@ def test_the_old_version_serves_through_a_slow_pull(zone):
     zone.deploy("web", image="app:2")
     zone.run_for(990)
     assert (engine.containers[APP].running, engine.launches[APP].service.image) == (True, "app:1")
-    assert zone.client().tasks("web")[0].detail == "pulling app:2; the old container still runs"
+    assert zone.client().tasks("web")[0].detail == "version 2: pulling app:2"
     zone.run_for(20)
     assert (engine.containers[APP].running, engine.launches[APP].service.image) == (True, "app:2")
 
@@ -192,7 +192,7 @@ def test_an_update_that_no_node_can_pull_leaves_the_old_container_running(zone):
     zone.deploy("web", image="app:2")
     zone.run_for(700)
     assert (zone.running("web"), zone.starts()) == (before, starts)
-    assert any("the old container still runs" in task.detail for task in zone.client().tasks("web"))
+    assert any("version 2: cannot pull" in task.detail for task in zone.client().tasks("web"))
 
 
 def test_a_dry_run_says_when_an_update_does_not_fit_where_it_is(zone):
