@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from sim.checks.violations import ViolationError
-from sim.faults import Outcome, count_runs, run_faults
+from sim.faults import Outcome, run_faults
 
 ROOT = Path(__file__).parents[1]
 
@@ -69,7 +69,7 @@ def main() -> None:
     figures = {
         "simulated": True,
         "seeds": options.seeds,
-        "runs": count_runs(outcomes, options.seeds - len(outcomes)),
+        "clean": len(outcomes),
         "faults": sum(outcome.faults for outcome in outcomes),
         "acknowledged_changes": sum(outcome.acknowledged for outcome in outcomes),
         "fenced_handovers": sum(outcome.handovers for outcome in outcomes),

@@ -10,7 +10,7 @@ from fogorch.cli.output import print_json, say
 from fogorch.errors import FogorchError
 from fogorch.text import counted
 from sim.checks.violations import ViolationError
-from sim.faults import Outcome, count_runs, run_faults
+from sim.faults import Outcome, run_faults
 from sim.run import command as scenarios
 from sim.world import World
 
@@ -53,19 +53,15 @@ def faults(
     if json:
         print_json(outcomes)
     elif runs > 1:
-        for kind, count in count_runs(outcomes, len(breaches)).items():
-            say(f"{kind}: {count} of {runs}")
+        say(f"clean: {len(outcomes)} of {runs}")
     if breaches:
         raise FogorchError("\n".join(breaches))
 
 
 def _describe(outcome: Outcome) -> None:
     load = f"{counted(outcome.faults, 'fault')} and {counted(outcome.acknowledged, 'change')}"
-    verdict = "not safe through" if outcome.known_faults else "safe through"
     recovery = f"recovered in {outcome.recovery_s:g} s"
-    say(f"seed {outcome.seed}: {verdict} {load} on {outcome.nodes} nodes; {recovery}")
-    for name, violation in outcome.known_faults.items():
-        say(f"  known fault: {name}: {violation}")
+    say(f"seed {outcome.seed}: safe through {load} on {outcome.nodes} nodes; {recovery}")
 
 
 def _log_in_virtual_time(world: World) -> None:

@@ -32,8 +32,6 @@ from node_agent.runtime.interface import (
 )
 from sim.contents import BundleLocation, EchoExecution, SimFiles, SimLog
 
-UNKNOWN_IMAGE = "manifest unknown"
-"""What the simulated registry answers for an image in `unpullable`."""
 
 _FIRST_PICKED_PORT = 32768
 _NOTHING: Mapping[Any, Any] = MappingProxyType({})
@@ -232,7 +230,7 @@ class SimEngine:
         if names := [name for name in self.unpullable if _is_same(name, image)]:
             now = asyncio.get_running_loop().time()
             self.pull_failed_at = {**self.pull_failed_at, **dict.fromkeys(names, now)}
-            raise EngineError(f"cannot pull {image}: {UNKNOWN_IMAGE}")
+            raise EngineError(f"cannot pull {image}: manifest unknown")
         progress("downloaded")
         self.images.add(image_name(image))
         if platform := platform or str(self.platform or ""):

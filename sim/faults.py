@@ -2,8 +2,7 @@
 
 import contextlib
 import logging
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from random import Random
@@ -46,8 +45,6 @@ class Outcome:
     simulated_s: float
     recovery_s: float
     history_digest: str
-    known_faults: dict[str, str]
-    """The first violation that each has caused. A run is clean only if there are none."""
 
 
 def run_faults(
@@ -58,7 +55,7 @@ def run_faults(
     fence: bool = False,
     amnesia: bool = False,
 ) -> Outcome:
-    """Raises `ViolationError`, with the command that replays the run, if no known fault explains a breach.
+    """Raises `ViolationError`, with the command that replays the run, at the first breach.
 
     With `fence` there is one fenced stack, and faults are aimed at its hosts and last about as long as a
     lease. Otherwise every third seed is about updates. With `amnesia`, one node also loses its state from
@@ -76,13 +73,6 @@ def run_faults(
             replay = f"fogorch sim faults --seed {seed}{flags} --verbose"
             message = f"seed {seed} at {world.now:.3f} s: {cause}; replay it with `{replay}`"
             raise ViolationError(message) from failure
-
-
-def count_runs(outcomes: Sequence[Outcome], breaches: int) -> dict[str, int]:
-    """A run counts under each known fault that it has met, unless another breach ended it."""
-    known = Counter(f"known fault: {name}" for outcome in outcomes for name in outcome.known_faults)
-    clean = sum(not outcome.known_faults for outcome in outcomes)
-    return {"clean": clean, **dict(known.most_common()), "other breaches": breaches}
 
 
 class _Run:
@@ -125,9 +115,8 @@ class _Run:
         recovery.stay_quiet(self._safety, _QUIET_S)
         recovery.settle(world)
         counts = (len(world.machines), self._faults, self._acknowledged, self._safety.fencing.handovers)
-        known = {name: str(fault) for name, fault in self._safety.known_faults.items()}
         times_s = (round(world.now, 3), round(recovery_s, 3))
-        return Outcome(self._seed, *counts, *times_s, world.history_digest, known)
+        return Outcome(self._seed, *counts, *times_s, world.history_digest)
 
     def _begin(self) -> dict[Callable[[], None], float]:
         """Returns the steps to draw from, with their weights."""

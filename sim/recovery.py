@@ -12,7 +12,6 @@ from node_agent.runtime.launches import keys_of, launches_of
 from node_agent.task_table.table import LOCAL_TASKS
 from sim.checks.capacity import is_feasible
 from sim.checks.containers import Run
-from sim.checks.known_faults import recognise
 from sim.checks.users import Version
 from sim.checks.versions import Outcome, WrongVersionError
 from sim.checks.violations import ViolationError
@@ -37,8 +36,6 @@ def settle(world: World, patience_s: float = 400) -> float:
         if world.now - started_at > patience_s:
             raise ViolationError(f"after {patience_s:g} s without faults, {problem}")
         world.run_for(0.5)
-    for violation in _violations(safety):
-        safety.report(violation)
     return world.now - started_at
 
 
@@ -74,8 +71,7 @@ def _disagreements(world: World) -> Iterator[str]:
 
 def _first_problem(safety: Safety) -> ViolationError | None:
     safety.look()
-    found = _violations(safety)
-    return next((each for each in found if not (safety.is_fault_run and recognise(each, safety))), None)
+    return next(_violations(safety), None)
 
 
 def _violations(safety: Safety) -> Iterator[ViolationError]:

@@ -10,7 +10,6 @@ from sim.checks.capacity import Capacity
 from sim.checks.containers import Containers
 from sim.checks.data import Data
 from sim.checks.fencing import Fencing
-from sim.checks.known_faults import KnownFaultError, recognise
 from sim.checks.outages import Outages
 from sim.checks.pace import Pacing
 from sim.checks.requests import Requests
@@ -23,7 +22,7 @@ from sim.world import World
 
 
 class Safety:
-    """A violation raises `ViolationError`. In a fault run, known faults are only noted.
+    """A violation raises `ViolationError`.
 
     A fault run may also end with work that rightly waits, or has a second copy. Nothing else may.
     It allows for neither a forced move nor a change of `on_loss`, both of which waive a promise.
@@ -32,8 +31,6 @@ class Safety:
     def __init__(self, world: World, *, is_fault_run: bool = False) -> None:
         self.world = world
         self.is_fault_run = is_fault_run
-        self.known_faults: dict[str, KnownFaultError] = {}
-        """The first violation that each known fault has caused, by the fault's name."""
         self.outages = Outages(world)
         self.statements = Statements(world)
         self.users = Users(world, self.report)
@@ -57,11 +54,7 @@ class Safety:
             self.data.look(machine)
 
     def report(self, violation: ViolationError) -> None:
-        if not (fault := recognise(violation, self)):
-            raise violation
-        if not self.is_fault_run:
-            raise fault from violation
-        self.known_faults.setdefault(fault.name, fault)
+        raise violation
 
     def _watch(self, machine: Machine) -> None:
         self._watched.add(machine)

@@ -46,19 +46,12 @@ def test_a_seed_gives_the_same_history_in_any_process():
     assert run_faults(3).history_digest in first
 
 
-def test_the_count_tells_clean_runs_from_known_faults_and_other_breaches(monkeypatch):
+def test_the_count_leaves_out_runs_with_a_breach(monkeypatch):
     def run(seed, *_, **__):
         if seed == 1:
             raise ViolationError("seed 1 broke")
-        known = dict.fromkeys(["late", "short"][: max(0, seed - 1)], "at 1 s")
-        return Outcome(seed, 3, 1, 1, 0, 9, 1, "", known)
+        return Outcome(seed, 3, 1, 1, 0, 9, 1, "")
 
     monkeypatch.setattr(command, "run_faults", run)
     result = CliRunner().invoke(command.app, ["faults", "--runs", "4"])
-    assert str(result.exception) == "seed 1 broke"
-    assert result.output.splitlines()[-4:] == [
-        "clean: 1 of 4",
-        "known fault: late: 2 of 4",
-        "known fault: short: 1 of 4",
-        "other breaches: 1 of 4",
-    ]
+    assert (str(result.exception), result.output.splitlines()[-1]) == ("seed 1 broke", "clean: 3 of 4")
