@@ -32,7 +32,6 @@ from node_agent.runtime.interface import (
 )
 from sim.contents import BundleLocation, EchoExecution, SimFiles, SimLog
 
-
 _FIRST_PICKED_PORT = 32768
 _NOTHING: Mapping[Any, Any] = MappingProxyType({})
 _KILLED = 137

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from fogorch.records.members import Liveness
 from fogorch.records.tasks import Slot
@@ -138,7 +139,12 @@ class _GroupRecovery:
             if not self._runs(machine, slot, spec) and not self._awaits_user(machine, slot):
                 yield f"{slot} has yet to start on {machine.name}"
         revisions = {spec.revision for spec in outcome}
-        current = [machine for machine, spec in held.items() if spec.revision in revisions]
+        is_spared = partial(self.safety.versions.may_stay_behind, self.version, outcome[0])
+        current = [
+            m
+            for m, spec in held.items()
+            if spec.revision in revisions or (outcome[0] == self.group and is_spared(m))
+        ]
         # An old copy stops only once its successor is healthy, which one of a bad version never is.
         is_stuck = any(self._is_bad(spec, s) for spec in held.values() for s in spec.services)
         if len(held) > (2 if is_stuck and self.safety.is_fault_run else 1) and not self.group.everywhere:

@@ -152,8 +152,16 @@ class ServiceStatus:
     @property
     def has_started(self) -> bool:
         """One that keeps crashing has, though it may never be seen to run."""
-        is_looping = self.state is State.RESTARTING and self.crashes >= _CRASHES_OF_A_LOOP
-        return is_looping or self.state in _STARTED
+        return self._is_looping or self.state in _STARTED
+
+    @property
+    def is_broken(self) -> bool:
+        """Unlike one that is merely not healthy yet, as after a reboot."""
+        return self._is_looping or self.state in (State.UNHEALTHY, State.FAILED)
+
+    @property
+    def _is_looping(self) -> bool:
+        return self.state is State.RESTARTING and self.crashes >= _CRASHES_OF_A_LOOP
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True)

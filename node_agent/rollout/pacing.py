@@ -83,7 +83,7 @@ class GroupRollout:
             return []
         filled = {*self.busy, *map(self._place, self._current)}
         outdated = [copy for copy in self._outdated if self._place(copy) not in filled]
-        outdated = [c for c in outdated if c.zone not in silent and c.zone not in self._stopped_zones]
+        outdated = [c for c in outdated if c.zone not in silent and not self._is_spared(c)]
         asking = {turn: copy for copy in outdated if (turn := self.turn_of(copy))}
         if not self.group.everywhere and any(
             self._is_fetching(c) and not c.task.is_healthy for c in outdated
@@ -128,7 +128,8 @@ class GroupRollout:
     @cached_property
     def _stopped_zones(self) -> set[str]:
         """Once the update is over, a canary that fails stops only its own zone."""
-        if not self.update.is_over or self.pace.on_failure is OnFailure.CONTINUE:
+        is_rolled_out = self.update.is_over and self.update.direction is Direction.FORWARD
+        if not is_rolled_out or self.pace.on_failure is OnFailure.CONTINUE:
             return set()
         failed = {failure.zone for failure in self._failures.values()}
         return failed if self.pace.on_failure is OnFailure.PAUSE else failed - self._proven_zones
@@ -172,6 +173,10 @@ class GroupRollout:
         if copy.task.revision == self.group.revision:
             return any(status.has_started for status in copy.task.trials)
         return bool((pending := self._pending(copy)) and pending.is_fetched)
+
+    def _is_spared(self, copy: Hosted) -> bool:
+        """One that is broken already has nothing to lose."""
+        return copy.zone in self._stopped_zones and not any(each.is_broken for each in copy.task.services)
 
     def _is_stuck(self, copy: Hosted) -> bool:
         stage = pending.stage if (pending := self._pending(copy)) else None

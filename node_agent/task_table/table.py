@@ -200,7 +200,8 @@ def _updated(old: LocalTask, new: LocalTask) -> LocalTask:
     task, pending = replace(new.task, services=statuses, moves=old.task.moves), old.task.pending
     if not (pending and pending.ticket and pending.revision == task.revision):
         return replace(new, task=task, held_s=old.held_s)
-    fallback = old.fallback or (None if old.task.failure else old.group)
+    has_worked = not any(status.is_broken for status in old.task.services if status.service in changed)
+    fallback = old.fallback or (old.group if has_worked and not old.task.failure else None)
     if fallback and fallback.revision == task.revision:
         fallback = None
     task = replace(task, on_trial=tuple(sorted(new.group.changed_since(old.group))))

@@ -58,8 +58,8 @@ class Containers:
         """These are called when a container is stopped, and not when it crashes."""
         self._world = world
         self._crashes = Counter[tuple[str, int, Build]]()
-        self._failed: set[Build] = set()
-        self._longest_health_s: dict[Build, float] = {}
+        self._failed_on: dict[Build, set[Machine]] = defaultdict(set)
+        self._longest_health_s: dict[Build, dict[Machine, float]] = defaultdict(dict)
 
     def look(self, machine: Machine) -> None:
         running, engine = self.running[machine.name], machine.engine
@@ -83,12 +83,22 @@ class Containers:
 
     def has_failed(self, build: Build) -> bool:
         """Whether it has failed on any node, by the rules that the manual gives."""
-        return build in self._failed
+        return bool(self.failed_on(build))
+
+    def failed_on(self, build: Build) -> set[Machine]:
+        return self._failed_on[build]
 
     def has_passed(self, build: Build, monitor_s: float) -> bool:
         """Whether a container of it has been healthy for that long, anywhere."""
-        lives_s = (self._world.now - run.healthy_at for run in self.of(*build[:2]) if run.build == build)
-        return max([self._longest_health_s.get(build, -math.inf), *lives_s]) >= monitor_s
+        return bool(self.passed_on(build, monitor_s))
+
+    def passed_on(self, build: Build, monitor_s: float) -> set[Machine]:
+        runs = (run for run in self.of(*build[:2]) if run.build == build)
+        lives_s = (
+            *self._longest_health_s[build].items(),
+            *((r.machine, self._world.now - r.healthy_at) for r in runs),
+        )
+        return {machine for machine, life_s in lives_s if life_s >= monitor_s}
 
     def is_bad(self, build: Build, monitor_s: float) -> bool:
         return self.has_failed(build) and not self.has_passed(build, monitor_s)
@@ -96,7 +106,7 @@ class Containers:
     def _note_health(self, run: Run, health: Health | None) -> None:
         if health is Health.UNHEALTHY:
             self._note_longest(run)
-            self._failed.add(run.build)
+            self._failed_on[run.build].add(run.machine)
             run.healthy_at = math.inf
         elif health is not Health.STARTING and run.healthy_at == math.inf:
             run.healthy_at = self._world.now
@@ -104,8 +114,8 @@ class Containers:
                 listener(run)
 
     def _note_longest(self, run: Run) -> None:
-        longest_s = self._longest_health_s.get(run.build, -math.inf)
-        self._longest_health_s[run.build] = max(longest_s, self._world.now - run.healthy_at)
+        longest_s = self._longest_health_s[run.build]
+        longest_s[run.machine] = max(longest_s.get(run.machine, -math.inf), self._world.now - run.healthy_at)
 
     def _end(self, run: Run) -> None:
         self._note_longest(run)
@@ -116,7 +126,7 @@ class Containers:
                 run.service.restart is Restart.NO or 0 < run.service.max_restarts < self._crashes[place]
             )
             if is_final or self._crashes[place] >= _CRASHES_THAT_FAIL:
-                self._failed.add(run.build)
+                self._failed_on[run.build].add(run.machine)
         else:
             for listener in self.on_stop:
                 listener(run)

@@ -14,6 +14,7 @@ from sim.checks.data import Data
 from sim.checks.outages import Outages
 from sim.checks.users import Users, Version
 from sim.checks.violations import Report, ViolationError
+from sim.machine import Machine
 from sim.world import World
 
 NEWS_S = 3
@@ -64,6 +65,19 @@ class Versions:
         is_bad = any(self.is_bad(version, group, s) for s in group.services if s not in fallbacks[0].services)
         must_go_back = is_bad and not group.update.max_failure_ratio and self.is_guarded(version, group)
         return [(spec,) for spec in (fallbacks if must_go_back else [group, *fallbacks])]
+
+    def may_stay_behind(self, version: Version, group: Group, host: Machine) -> bool:
+        """Whether a host may keep an older spec, since this one has failed on it, or as its zone's canary."""
+        action, monitor_s = group.update.on_failure, group.update.monitor_s
+        if action is OnFailure.CONTINUE:
+            return False
+        for build in _builds(version, group):
+            failed, passed = self._containers.failed_on(build), self._containers.passed_on(build, monitor_s)
+            zone = host.identity.zone
+            is_proven = action is OnFailure.ROLLBACK and zone in {each.identity.zone for each in passed}
+            if host in failed or (zone in {each.identity.zone for each in failed} and not is_proven):
+                return True
+        return self._data.has_gone(version.stack.name, group.name, version.sent_at)
 
     def fallbacks(self, version: Version, group: Group) -> Iterator[Group]:
         """The specs that can count as the last that worked, newest first."""

@@ -192,7 +192,7 @@ def test_an_update_that_no_node_can_pull_leaves_the_old_container_running(zone):
     zone.deploy("web", image="app:2")
     zone.run_for(700)
     assert (zone.running("web"), zone.starts()) == (before, starts)
-    assert any("version 2: cannot pull" in task.detail for task in zone.client().tasks("web"))
+    assert any("cannot pull app:2" in task.detail for task in zone.client().tasks("web"))
 
 
 def test_a_dry_run_says_when_an_update_does_not_fit_where_it_is(zone):
