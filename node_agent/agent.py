@@ -597,6 +597,7 @@ class Agent:
             renewer.on_revocation,
         )
         buffer.gaps_changed.subscribe(steward.review_all, voter.on_gaps, reconciler.mark_all)
+        membership.flaps.flapped.subscribe(taints.on_flap)
         membership.rumor_heard.subscribe(gossip.queue_rumor)
         membership.changed.subscribe(
             *(profiles.on_member, failures.on_member, gateway.on_member, steward.on_member),
@@ -633,6 +634,7 @@ class Agent:
         membership.changed.subscribe(openings.on_member)
         records.changes(TaskList).subscribe(openings.on_tasks)
         exchange.polled.subscribe(rollouts.review)
+        records.changes(TaskList).subscribe(duplicates.on_tasks)
         duplicates.review_due.subscribe(reconciler.mark)
         prefetcher.progressed.subscribe(reconciler.mark)
         observer.out_of_memory.subscribe(shortages.on_out_of_memory, demand.on_out_of_memory)

@@ -11,7 +11,8 @@ from fogorch.security.signing import Trust, require_author
 from fogorch.spec.names import check_name
 
 LOAD_TAINTS = ("cpu", "memory", "disk")
-AUTOMATIC = (*LOAD_TAINTS, "anomaly")
+FLAPPING = "flapping"
+AUTOMATIC = (*LOAD_TAINTS, "anomaly", FLAPPING)
 """The taints that a node gives itself."""
 CORDON = "cordon"
 

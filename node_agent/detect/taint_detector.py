@@ -1,8 +1,8 @@
-"""This node's taints: from its load, from its operator, and from anomalies."""
+"""This node's taints: from its load, its operator, anomalies, and a link that keeps failing."""
 
 from dataclasses import dataclass
 
-from fogorch.records.taints import LOAD_TAINTS, Effect, Taint, TaintOrder
+from fogorch.records.taints import FLAPPING, LOAD_TAINTS, Effect, Taint, TaintOrder
 from fogorch.security.signing import Verified
 from fogorch.spec.usage import to_usage
 from node_agent.clock import Clock
@@ -47,11 +47,15 @@ class TaintDetector:
         orders = (entry.record for entry in self._records.all(TaintOrder))
         self._orders = {order.taint.name: order for order in orders if order.node == self._me}
         self._anomaly = ""
-        self._anomaly_until = 0.0
+        self._anomaly_until = self._flapping_until = 0.0
         self.current = tuple(self._causes())
 
     def taint_for(self, anomaly: str, duration_s: float) -> None:
         self._anomaly, self._anomaly_until = anomaly, self._clock.now() + duration_s
+        self._update()
+
+    def on_flap(self, duration_s: float) -> None:
+        self._flapping_until = self._clock.now() + duration_s
         self._update()
 
     def on_order(self, old: Verified[TaintOrder] | None, new: Verified[TaintOrder]) -> None:
@@ -86,6 +90,8 @@ class TaintDetector:
             found["disk"] = (Effect.FULL, "it cannot write")
         if self._clock.now() < self._anomaly_until:
             found["anomaly"] = (mild, self._anomaly)
+        if self._clock.now() < self._flapping_until:
+            found[FLAPPING] = (Effect.AVOID, "it keeps losing touch with its zone")
         return {Taint(name, effect): cause for name, (effect, cause) in sorted(found.items())}
 
     def _update(self) -> None:

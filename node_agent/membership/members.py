@@ -17,6 +17,7 @@ from fogorch.records.node_view import facts_of
 from fogorch.records.zones import CONTACTS
 from fogorch.security.identity import Identity
 from fogorch.spec.ranking import weight
+from node_agent.membership.flapping import FlapDetector
 from node_agent.settings import Timing
 from node_agent.signals import Signal
 
@@ -64,6 +65,7 @@ class Membership:
         self.rumor_heard: Signal[[Rumor, str]] = Signal()
         self.changed: Signal[[str, Liveness | None, Liveness]] = Signal()
         """Emitted with a node's old and new state. The old is None if the node, or its labels, are new."""
+        self.flaps = FlapDetector(timing)
         self._timing = timing
         self._false_verdicts: list[float] = []
         """The times at which nodes turned out to be alive just after they were declared lost."""
@@ -153,9 +155,13 @@ class Membership:
 
     def may_be_cut_off(self, now: float) -> bool:
         """Whether so much has just gone silent that the fault is more likely on this side."""
-        lost = sum(m.state is Liveness.LOST and now - m.lost_at < _RECENT_S for m in self.members.values())
-        unsure = len(self.named(Liveness.SUSPECT))
-        return self.doubt == MAX_DOUBT or lost + unsure > len(self.present) - unsure
+        return self.doubt == MAX_DOUBT or self._silent(now) > len(self.alive)
+
+    def awaits_others(self, now: float) -> bool:
+        """Whether the nodes that seem lost most likely run their work, and will soon be heard from again."""
+        # Its first verdict may come before it has missed most of the others, but not before it has doubts.
+        seems_alone = self.doubt > 1 or self._silent(now) > len(self.alive)
+        return (seems_alone and self.flaps.expects_return(now)) or self.flaps.has_just_returned(now)
 
     def meet(self, record: NodeRecord, identity: Identity) -> None:
         member = self.members.get(record.node)
@@ -180,16 +186,21 @@ class Membership:
             return
         if rumor.node == self.me and rumor.liveness is not Liveness.ALIVE:
             self.adjust_doubt(+1)
+            self.flaps.note_missed(now)
             rumor, source = Rumor(self.me, rumor.incarnation + 1), ""
         self._believe(member, rumor, source)
         if rumor.liveness is Liveness.ALIVE:
             if member.state is Liveness.LOST and now - member.lost_at < self._patience_s(now):
                 self._false_verdicts = [now, *self._false_verdicts][:_MAX_FALSE_VERDICTS]
             self._become(member, Liveness.ALIVE)
+            if not self._is_apart(now):
+                self.flaps.note_return(now)
         elif rumor.liveness is Liveness.AWAY:
             self._become(member, Liveness.AWAY, now + self._timing.absence_s)
         elif member.state in (Liveness.ALIVE, Liveness.AWAY):
             self._become(member, Liveness.SUSPECT, now + self._patience_s(now))
+            if self._is_apart(now):
+                self.flaps.note_silence(now)
 
     def farewell(self) -> Rumor:
         return Rumor(self.me, self.own.rumor.incarnation, Liveness.AWAY)
@@ -209,6 +220,13 @@ class Membership:
                 rumor = Rumor(member.record.node, member.rumor.incarnation + 1, Liveness.SUSPECT)
                 self._believe(member, rumor, "")
             self._become(member, Liveness.LOST, now)
+
+    def _silent(self, now: float) -> int:
+        lost = sum(m.state is Liveness.LOST and now - m.lost_at < _RECENT_S for m in self.members.values())
+        return lost + len(self.named(Liveness.SUSPECT))
+
+    def _is_apart(self, now: float) -> bool:
+        return self._silent(now) >= len(self.alive)
 
     def _patience_s(self, now: float) -> float:
         """How long a suspect has to object. Each recent false verdict but the first makes that longer.

@@ -49,9 +49,9 @@ class FollowerZone(InstanceLoops):
         return False
 
     def _may_stay(self, loop: LoopState, assigned: SlotAssignment) -> bool:
-        """A home that keeps failing gets a moment in which to leave the slot to the copy here."""
+        """If the home keeps failing, the copy here stays until it is steady, or leaves the slot to it."""
         instance = self._instances[loop.stack]
         tasks = (task for tasks in instance.tasks.values() for task in tasks)
         copies = (task for task in tasks if (task.group, task.replica) == (assigned.group, assigned.replica))
-        is_early = self._has_just_returned(loop, instance.home, graces=2)
+        is_early = self._has_just_returned(loop, instance.home, graces=10)
         return is_early and any(outstays(task, assigned.attempt, instance.request) for task in copies)

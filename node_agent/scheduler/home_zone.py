@@ -112,7 +112,7 @@ class HomeZone(InstanceLoops):
     ) -> list[SlotAssignment]:
         home, slots, unplaced = self._zone, {}, []
         # A home that has missed its standby was only cut off. Its own copies have run on, so they stay.
-        was_down = old.standby and not self._has_just_returned(loop, old.standby, graces=4)
+        was_down = old.standby and not self._has_just_returned(loop, old.standby, graces=12)
         for replica in range(group.replicas):
             assigned = old.by_slot.get((group.name, replica))
             if not assigned and group.chooses_zone and not snapshot.copies(home, group.name, replica):

@@ -235,12 +235,15 @@ class Steward:
         return [vacancy for vacancy in self._vacancies(planner) if terms.get(vacancy.slot) == vacancy.terms]
 
     def _limit_refills(self, vacant: list[Vacancy]) -> list[Vacancy]:
-        """A node that may be the one cut off takes over one slot at a time."""
+        """A node that may be the one cut off takes over one slot at a time, or none if it was before."""
         now = self._clock.now()
         refills = [vacancy for vacancy in vacant if vacancy.is_refill]
-        if not refills or not self._membership.may_be_cut_off(now):
+        if not refills:
             return vacant
-        granted = refills[:1] if now >= self._next_refill_at else []
+        is_waiting = self._membership.awaits_others(now)
+        if not is_waiting and not self._membership.may_be_cut_off(now):
+            return vacant
+        granted = refills[:1] if now >= self._next_refill_at and not is_waiting else []
         if granted:
             self._next_refill_at = now + self._timing.refill_interval_s
         return [vacancy for vacancy in vacant if not vacancy.is_refill or vacancy in granted]

@@ -80,7 +80,7 @@ class Admission:
         if not refusal and group.everywhere and not replacing:
             refusal = check_global(self.own_view(asked.stack), group)
         if not refusal and not replacing:
-            refusal = self._obstacles.check_compose(asked.stack, group)
+            refusal = self._obstacles.check_new(asked.stack, group)
         if refusal:
             return Bid(self._me, refusal=refusal)
         offer = self._offers.usual(asked.stack, group, replacing)

@@ -59,7 +59,7 @@ class Obstacles:
             return Refusal("that could not start it", error)
         return None
 
-    def check_compose(self, stack: str, group: Group) -> Refusal | None:
+    def check_new(self, stack: str, group: Group) -> Refusal | None:
         """What keeps off only work that is not here yet."""
         if self._engine.is_stalled:
             return Refusal("whose runtime is slow to answer")
