@@ -17,7 +17,7 @@ from fogorch.records.assignments import Sighting, ZoneAssignment
 from fogorch.records.bindings import Binding
 from fogorch.records.invitations import Invitation
 from fogorch.records.members import ControllerRecord, NodeLabels, NodeRecord
-from fogorch.records.requests import Request
+from fogorch.records.requests import Request, VersionFloor
 from fogorch.records.revocations import Revocation
 from fogorch.records.rollouts import PastVersion, Rollout
 from fogorch.records.taints import TaintOrder
@@ -167,7 +167,7 @@ from node_agent.zones.topology_listener import TopologyListener
 
 _RECORD_KINDS = (
     *(NodeRecord, NodeLabels, TaskList, NodeProfiles, TaintOrder, ZoneRecord, ControllerRecord, Release),
-    *(Request, Rollout, PastVersion, Binding, HomeRecord, ZoneAssignment, Sighting),
+    *(Request, VersionFloor, Rollout, PastVersion, Binding, HomeRecord, ZoneAssignment, Sighting),
     *(Topology, Pulse, Invitation, Account, ZoneSettings, Revocation),
 )
 """What nodes store and gossip. A stored record of any other kind counts as damaged."""

@@ -13,13 +13,17 @@ from fogorch.errors import FogorchError, InputError, NotFoundError
 from fogorch.records.backups import Backup, BackupOrder, BackupPage, SavedKey, check_passphrase, check_target
 from fogorch.records.bindings import Binding, Stage
 from fogorch.records.blobs import Audience
-from fogorch.records.requests import Request
+from fogorch.records.requests import Request, VersionFloor
 from fogorch.records.rollouts import PastVersion
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Nothing
 from fogorch.security.encryption import unsealed_authority
 from fogorch.security.identity import key_to_pem, to_der
 from fogorch.security.signing import Signed, Verified
+
+_SPARE_VERSIONS = 1000
+_LONGEST_AGE_S = 10**8
+"""About three years. A wrong clock must not use up the 32 bits of a version."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +88,9 @@ def restore(records: RecordClient, path: Path, passphrase: str) -> BackupReport:
         raise InputError(f"{path} is of another cluster; start its first node with `fogorch agent --restore`")
     blobs, gaps = _restore_blobs(records, backup, path)
     zones = {node.zone for node in list_nodes(records.connection)}
+    floor = records.sign(_version_floor(records, backup))
+    for zone in sorted(zones):
+        records.connection.call(calls.RESTORE, BackupPage(zone, records=(floor,)))
     for page in backup.pages:
         if page.zone in zones:
             records.connection.call(calls.RESTORE, _with_vouchers(records, page))
@@ -122,6 +129,15 @@ def _restore_blobs(records: RecordClient, backup: Backup, path: Path) -> tuple[i
 
 def _key_names(request: Request) -> set[str]:
     return {name for group in request.specs for name in group.key_names}
+
+
+def _version_floor(records: RecordClient, backup: Backup) -> VersionFloor:
+    """Leaves room for a change in every second since the backup, so each later restore gets a higher one."""
+    saved = contents(backup.pages)
+    counters = [each.counter for each in records.of_kind(Request, saved)]
+    counters += (each.counter for each in records.of_kind(VersionFloor, saved))
+    age_s = min(max(0, records.connection.wall() - backup.made_at), _LONGEST_AGE_S)
+    return VersionFloor(max(counters, default=0) + _SPARE_VERSIONS + int(age_s))
 
 
 def _with_vouchers(records: RecordClient, page: BackupPage) -> BackupPage:

@@ -10,7 +10,7 @@ from fogorch.client.local_state import LocalState, Submission
 from fogorch.errors import InputError, NotFoundError, ProtocolError, SupersededError, UnreachableError
 from fogorch.records.bindings import Binding, next_purge
 from fogorch.records.members import NodeLabels, NodeRecord
-from fogorch.records.requests import MAX_REQUEST_BYTES, Mandate, Request
+from fogorch.records.requests import MAX_REQUEST_BYTES, Mandate, Request, VersionFloor
 from fogorch.records.revocations import Revocation
 from fogorch.records.rollouts import (
     Direction,
@@ -34,7 +34,9 @@ from fogorch.spec.resources import format_size
 from fogorch.spec.stack import Stack
 from fogorch.spec.versions import PROTOCOL, too_old
 
-R = TypeVar("R", Request, Binding, TaintOrder, PastVersion, Account, NodeRecord, NodeLabels, Revocation)
+R = TypeVar(
+    "R", Request, Binding, TaintOrder, PastVersion, Account, NodeRecord, NodeLabels, Revocation, VersionFloor
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +78,7 @@ class StackState:
     """Goes into the history in place of the request's stack, if more is known of its volumes by now."""
 
     failures: tuple[FailedCopy, ...] = ()
+    version_floor: int = 0
 
     @property
     def past_version(self) -> PastVersion:
@@ -133,6 +136,9 @@ class RecordClient:
             updates,
             found.broken,
             found.protocol,
+            version_floor=self.verified(VersionFloor, found.version_floor).record.counter
+            if found.version_floor
+            else 0,
         )
 
     def look_up_known(self, stack: str) -> StackState:
@@ -215,7 +221,8 @@ class RecordClient:
         else:
             self.check_deletions(state, last)
         is_in_effect = all(update.direction is Direction.FORWARD for update in state.updates)
-        latest = max(last.counter, last.sent)  # A version whose answer was lost must not outrank this one.
+        # Neither a version whose answer was lost, nor one that a restore has missed, may outrank this one.
+        latest = max(last.counter, last.sent, state.version_floor)
         is_same = (
             (request_edits.hurried(request) if now else request) == state.request
             and request.counter >= latest

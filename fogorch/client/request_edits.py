@@ -83,7 +83,8 @@ def as_update(
 def archived(request: Request, past: PastVersion) -> tuple[Request, PastVersion]:
     """Numbers the version that `request` replaces, if that was more than a restart or a scaling."""
     stack = past.stack.with_services(lambda service: replace(service, generation=0))
-    digest = wire.digest(replace(stack, groups=tuple(replace(group, replicas=0) for group in stack.groups)))
+    groups = tuple(replace(group, replicas=0) for group in stack.groups)
+    digest = wire.digest(Stack(stack.name, groups, stack.window))
     if digest == request.kept_digest:
         return request, past
     ordinal = request.kept_specs + 1

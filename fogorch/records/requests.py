@@ -9,12 +9,13 @@ from typing import Self
 from fogorch.codec.tags import tagged
 from fogorch.errors import InputError
 from fogorch.records.tasks import Failure, ServiceStatus, State, Task
-from fogorch.security.identity import DEFAULT_ZONE, Identity
+from fogorch.security.identity import DEFAULT_ZONE, Identity, Role
 from fogorch.security.signing import Signed, Trust, require_author
 from fogorch.spec.stack import Group, Stack
 from fogorch.spec.versions import PROTOCOL
 
 MAX_REQUEST_BYTES = 512 * 1024
+VERSION_FLOOR_KEY = "floor"
 _DAY_S = 86400
 
 
@@ -186,6 +187,28 @@ class Request:
 
     def earlier_of(self, group: str) -> Group | None:
         return next((earlier for earlier in self.earlier if earlier.name == group), None)
+
+
+@tagged("VersionFloor")
+@dataclass(frozen=True, slots=True)
+class VersionFloor:
+    """After a restore, new versions of all stacks are numbered above `counter`.
+
+    A node that returns may hold versions that the backup lacks, and those must not outrank a later deploy.
+    """
+
+    counter: int
+
+    @property
+    def key(self) -> str:
+        return VERSION_FLOOR_KEY
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return (self.counter,)
+
+    def check_author(self, author: Identity, trust: Trust) -> None:
+        require_author(author, author.role is Role.ADMIN, "the floor of version numbers")
 
 
 def request_key(stack: str) -> str:

@@ -165,6 +165,7 @@ class StackRecords:
     rollout: Signed | None = None
     broken: tuple[str, ...] = ()
     protocol: int = 0
+    version_floor: Signed | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fogorch.records.members import ControllerRecord
-from fogorch.records.requests import Request, request_key
+from fogorch.records.requests import VERSION_FLOOR_KEY, Request, VersionFloor, request_key
 from fogorch.records.rollouts import Rollout, rollout_key
 from fogorch.records.tasks import SOUND
 from fogorch.rpc import calls
@@ -25,7 +25,9 @@ class Lookups:
     async def on_look_up(self, caller: str, query: Query) -> StackRecords:
         replies = await self._peers.try_each(self._holders(query.stack), calls.READ_STACK, query)
         for node, reply in replies.items():
-            self._records.receive(filter(None, (*reply.bindings, reply.request, reply.rollout)), node)
+            self._records.receive(
+                filter(None, (*reply.bindings, reply.request, reply.rollout, reply.version_floor)), node
+            )
         return await self.on_read_stack(caller, query)
 
     async def on_find(self, caller: str, wanted: Wanted) -> News:
@@ -39,6 +41,7 @@ class Lookups:
         broken = await self._broken(query.stack)
         request = self._records.get(Request, request_key(query.stack))
         rollout = self._records.get(Rollout, rollout_key(query.stack))
+        floor = self._records.get(VersionFloor, VERSION_FLOOR_KEY)
         bindings = self._records.instances.bindings.get(query.stack, {})
         return StackRecords(
             self._membership.me,
@@ -48,6 +51,7 @@ class Lookups:
             rollout=rollout.signed if rollout else None,
             broken=broken,
             protocol=self._membership.own.record.protocol,
+            version_floor=floor.signed if floor else None,
         )
 
     async def on_find_endpoints(self, caller: str, _: Query) -> LearningEndpoints:

@@ -224,7 +224,14 @@ def rows_of_silent(instance: Instance, zones: Iterable[str] | None = None) -> It
         for copy in (copy for copy in (sighting.copies if sighting else ()) if not copy.task.stopping):
             task, version = copy.task, instance.version_of(copy.task.group, copy.task.revision)
             for row in offline_rows(task.slot, (status.service for status in task.services), zone):
-                yield replace(row, node=copy.node, current=False, revision=task.revision, version=version)
+                yield replace(
+                    row,
+                    node=copy.node,
+                    attempt=task.attempt,
+                    current=False,
+                    revision=task.revision,
+                    version=version,
+                )
 
 
 def offline_rows(slot: Slot, services: Iterable[str], zone: str) -> Iterator[TaskInfo]:

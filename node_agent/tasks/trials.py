@@ -67,13 +67,14 @@ class Trials:
         task, failure = local.task, local.task.failure
         if failure and local.fallback and local.group.update.on_failure is OnFailure.ROLLBACK:
             return self._go_back(instance, local, failure)
-        is_over = task.has_passed or (not task.on_trial and not task.pending and task.is_healthy)
-        if is_over and (local.fallback or (local.held_s and not task.pending)):
-            self._table.amend(task.slot, fallback=None, held_s=local.held_s if task.pending else 0)
         group, earlier = instance.stack.group(task.group), instance.request.earlier_of(task.group)
-        is_untried = group and group.revision == task.revision and not task.on_trial
-        if is_untried and earlier and instance.update_of(task.group).is_moving:
-            # It started in this spec, or has come back to it.
+        is_current = group is not None and group.revision == task.revision
+        if local.fallback and task.has_passed:
+            self._table.amend(task.slot, fallback=None)
+        if local.held_s and is_current and task.is_healthy:
+            self._table.amend(task.slot, held_s=0)
+        if is_current and earlier and not task.on_trial and instance.update_of(task.group).is_moving:
+            # It has started in this spec, or come back to it.
             other = instance.signed_group(task.group) if earlier.revision == task.revision else earlier
             self._table.annotate(
                 task.slot, on_trial=tuple(sorted(local.group.changed_since(other or earlier)))

@@ -11,6 +11,7 @@ from random import Random
 from typing import Any
 
 from fogorch.records.members import ControllerRecord
+from fogorch.records.requests import VersionFloor
 from fogorch.records.revocations import Revocation
 from fogorch.records.topology import Pulse, Topology
 from fogorch.records.users import Account
@@ -21,7 +22,7 @@ from fogorch.spec.resources import Resources
 from node_agent.gossip.broadcast import PAGE_BYTES, size_of
 from node_agent.store.records import Entry
 
-SHARED = (ZoneRecord, ControllerRecord, Topology, Pulse, Account, Revocation)
+SHARED = (ZoneRecord, ControllerRecord, Topology, Pulse, Account, VersionFloor, Revocation)
 
 _CAPACITIES_PER_MESSAGE = 8
 _LOG_SLACK = 1000

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from fogorch.spec.stack import Pace
+from fogorch.spec.stack import Constraint, Pace
 from sim.stacks import group_of_one, run_image
 
 
@@ -21,3 +21,29 @@ def serve(zone, *groups):
         machine.engine.behaviour = partial(run_image, machine.engine)
     zone.client().wait(zone.deploy("shop", *groups))
     zone.run_for(5)
+
+
+def on(group, key, value, negated=False):
+    return replace(group, constraints=(Constraint(key, value, negated),))
+
+
+def fail_on(zone, nodes, image):
+    """On these nodes alone, the image turns unhealthy."""
+
+    def behave(engine, launch):
+        sick = replace(launch, service=replace(launch.service, image="sickens:1"))
+        run_image(engine, sick if launch.service.image == image else launch)
+
+    for node in nodes:
+        zone.machines[node].engine.behaviour = partial(behave, zone.machines[node].engine)
+
+
+def images(zone, service="web"):
+    """Those that run, by replica and then by node."""
+    return [launch.service.image for launch in zone.launches(service)]
+
+
+def settle_cleanly(zone):
+    zone.safety.is_fault_run = True
+    zone.run_for(60)
+    zone.settle()

@@ -7,6 +7,7 @@ import pytest
 from fogorch.client import InputError, RevokedError
 from fogorch.records.backups import Backup
 from node_agent.gossip import broadcast
+from sim.stacks import compose_of, group_of_one
 from tests.support.zones import Zones
 
 PASSPHRASE = "correct horse"
@@ -65,6 +66,28 @@ def test_an_old_backup_revives_and_reverts_nothing(zone, tmp_path):
     client.restore(tmp_path / "b", PASSPHRASE)
     zone.settle()
     assert (zone.running_slots("web"), zone.running("old")) == ([0, 1], [])
+
+
+@pytest.mark.parametrize(("stack", "image"), [("web", "app:9"), ("web", "app:1"), ("new", "app:9")])
+def test_what_is_deployed_after_a_restore_stands_when_a_node_returns_with_a_higher_version(
+    make_zone, tmp_path, stack, image
+):
+    zone = make_zone("abc", checked=False)
+    zone.deploy("web")
+    zone.client().back_up(tmp_path / "b", PASSPHRASE)
+    for number in range(2, 6):
+        zone.client().wait(zone.deploy(stack, image=f"app:{number}"))
+    zone.machines["c"].power_off()
+    for name in "ab":
+        zone.machines[name].power_off()
+    wipe(zone, "a", "b")
+    client = zone.client("a", forgetful=True)
+    client.restore(tmp_path / "b", PASSPHRASE)
+    receipt = client.deploy(compose_of(stack, group_of_one("app", image=image)))
+    zone.start("c")
+    zone.run_for(90)
+    client.wait(receipt)
+    assert [launch.service.image for launch in zone.launches("app") if launch.key.stack == stack] == [image]
 
 
 def test_a_backup_says_what_it_lacks_and_spares_the_last_whole_one(tmp_path):

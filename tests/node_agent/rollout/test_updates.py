@@ -7,8 +7,10 @@ from functools import partial
 import pytest
 
 from fogorch.client import Change, FogorchError, NotFoundError, NotRunningError
+from fogorch.errors import EngineError
 from fogorch.spec.ranking import rank
 from node_agent.runtime.interface import Health
+from tests.support.updates import images
 from tests.support.zones import Zones
 
 
@@ -55,10 +57,6 @@ class Watch:
 
     def replicas_that_ran(self, image):
         return {key.replica for _, key, each in self.starts if each == image}
-
-
-def images(zone, service="web"):
-    return [launch.service.image for launch in zone.launches(service)]
 
 
 @pytest.fixture
@@ -254,6 +252,62 @@ def test_any_of_the_last_ten_versions_can_be_had_again(zone, up, written):
     assert images(zone) == ["app:4"]
     with pytest.raises(NotFoundError, match="no version 2"):
         client.roll_back("shop", 2)
+
+
+def test_runs_of_a_job_and_failed_deploys_push_no_spec_out_of_the_history(zone, up):
+    up(shop(replicas=1))
+    up(shop("app:2", 1))
+    Watch(zone)
+    for _ in range(11):
+        with pytest.raises(NotRunningError):
+            up(shop("crashes:1", 1))
+        zone.client().restart("shop", ["cache"])
+    zone.client().wait(zone.client().roll_back("shop"))
+    assert images(zone) == ["app:1"]
+
+
+def test_the_last_lines_of_a_failed_container_are_kept_and_shown_with_the_failure(zone, up):
+    up(shop(replicas=2))
+    watch = Watch(zone)
+
+    def complain(engine, launch):
+        watch.note(engine, launch)
+        engine.say(
+            launch.key, b"no table named sales\n" if launch.service.image == "crashes:1" else b"well\n"
+        )
+
+    for machine in zone.machines.values():
+        machine.engine.behaviour = partial(complain, machine.engine)
+    with pytest.raises(NotRunningError, match="rolled back") as failure:
+        up(shop("crashes:1", 2))
+    assert [note.partition(" | ")[2] for note in failure.value.__notes__] == ["no table named sales"] * 3
+    for name, machine in zone.machines.items():
+        zone.stop_agent(name)
+        zone.start(name)
+        assert b"no table" not in b"".join(e.signed.payload for e in machine.agent.records.entries.values())
+    zone.run_for(5)
+    assert [line.text for line in zone.client().logs("shop", failed=True, tail=1)] == ["no table named sales"]
+
+
+def test_a_change_of_a_network_alone_is_judged_by_the_containers_that_it_replaces(zone, up):
+    text = (
+        shop(replicas=1, more="networks: [back]")
+        + "networks: {back: {ipam: {config: [subnet: 10.9.0.0/24]}}}"
+    )
+    up(text)
+    up(text.replace("app:1", "app:2"))
+
+    def refuse_the_subnet(create, launch):
+        if "10.8." in str(launch.networks):
+            raise EngineError("Pool overlaps with other one on this address space")
+        create(launch)
+
+    for machine in zone.machines.values():
+        machine.engine._create = partial(refuse_the_subnet, machine.engine._create)
+    with pytest.raises(NotRunningError, match=r"rolled back: web/0 on .: Pool overlaps"):
+        up(text.replace("app:1", "app:2").replace("10.9.", "10.8."))
+    zone.run_for(5)
+    assert images(zone) == ["app:2"]
 
 
 def test_a_first_version_has_nothing_to_go_back_to(zone, up):
