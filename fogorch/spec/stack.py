@@ -381,6 +381,10 @@ class Service:
         return tuple(filter(None, (*(mount.blob for mount in self.mounts), self.login)))
 
     @property
+    def was_plain(self) -> bool:
+        return self.sealed is not None and self.sealed.was_plain
+
+    @property
     def key_names(self) -> tuple[str, ...]:
         """All that a node needs keys for."""
         return (*self.blobs, self.sealed.name) if self.sealed else self.blobs

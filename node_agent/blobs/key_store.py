@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fogorch.blobs.keys import fits, open_box, unsealed, unwrap
 from fogorch.errors import NotFoundError, ProtocolError
@@ -10,7 +10,7 @@ from fogorch.records.blobs import Audience
 from fogorch.records.requests import Request
 from fogorch.security.encryption import seal, unseal
 from fogorch.security.signing import Verified
-from fogorch.spec.stack import Service
+from fogorch.spec.stack import Group, Service
 from node_agent.signals import Signal
 from node_agent.store.keyring import Keyring
 from node_agent.store.tables import Table
@@ -62,6 +62,19 @@ class KeyStore:
         if not (key := self.get(stack, service.sealed.name)):
             raise NotFoundError(f"this node lacks the key to the environment of {service.name}")
         return unsealed(service, key)
+
+    def as_run(self, stack: str, group: Group) -> Group:
+        """The spec to work containers' revisions out from. It is the group itself, unless that `was_plain`.
+
+        A container that is older than the sealing of its values has a revision that was made from them.
+        """
+        if not any(service.was_plain for service in group.services):
+            return group
+        has_key = {each.name for each in group.services if each.sealed and self.has(stack, each.sealed.name)}
+        services = (
+            self.unsealed(stack, s) if s.was_plain and s.name in has_key else s for s in group.services
+        )
+        return replace(group, services=tuple(services))
 
     def add(self, audience: Audience, keys: Mapping[str, bytes]) -> None:
         own = self._keyring.credentials.key.public_key()

@@ -16,6 +16,7 @@ from node_agent.leases.holder import TOKEN_VARIABLE, LeaseHolder
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.image_names import image_name
 from node_agent.runtime.interface import Container, ContainerKey, Launch
+from node_agent.runtime.launches import launches_of
 from node_agent.signals import Signal
 from node_agent.store.instances import Instances
 from node_agent.store.write_buffer import WriteBuffer
@@ -60,6 +61,11 @@ class Starter:
         self.started: Signal[[ContainerKey]] = Signal()
         self._checked: dict[str, tuple[str | None, str]] = {}
         """For each image name, the image id and the platform that have been found to match."""
+
+    def launches(self, local: LocalTask) -> list[Launch]:
+        """The revision of one that still `was_plain` is provisional, until this node has the key."""
+        slot = local.task.slot
+        return launches_of(self._me, slot, self._keys.as_run(slot.stack, local.group))
 
     def is_supplied(self, launch: Launch, *, is_made: bool) -> bool:
         """Whether it can start with no help from a registry or another node."""
