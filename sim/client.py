@@ -9,6 +9,7 @@ from typing import Any
 from fogorch.client import Client, Receipt
 from fogorch.client.connection import Connection
 from fogorch.client.local_state import LocalState
+from fogorch.records.requests import Request
 from fogorch.security.identity import Credentials
 from fogorch.security.signing import Signed
 
@@ -62,6 +63,6 @@ class ObservedClient(Client):
     move = _observed(Client.move)
 
     def note_submit(self, records: tuple[Signed, ...]) -> None:
-        if self.command:
+        if self.command and any(signed.is_a(Request) for signed in records):
             for listener in self.observers.on_submit:
                 listener(self.command, records)

@@ -125,6 +125,9 @@ class SimChunkDisk:
             raise StoreError("the disk is full")
         self.files |= {(space, digest): chunk for digest, chunk in chunks.items()}
 
+    def flush(self) -> None:
+        """Each write is durable at once."""
+
     def remove(self, space: str, digest: bytes) -> None:
         self.files.pop((space, digest), None)
 

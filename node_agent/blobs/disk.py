@@ -1,8 +1,10 @@
 """The seam between the blob store and its disk, and the real thing behind it: a file for each chunk."""
 
 import asyncio
+import ctypes
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -17,6 +19,7 @@ T = TypeVar("T")
 
 _MOST_SPARED_BYTES = 256 * 2**20
 _ROOM_TO_GO_ON_BYTES = 2 * 2**20
+_MOST_UNSYNCED, _MOST_SYNCED_SINGLY = 1000, 16
 _MOST_SPARED_SHARE = 0.05
 
 
@@ -38,10 +41,13 @@ class ChunkDisk(Protocol):
         """Empty if the chunk cannot be read."""
 
     def write(self, space: str, chunks: Mapping[bytes, bytes], spare_bytes: int) -> None:
-        """Makes them durable, or raises `StoreError`. It leaves up to `spare_bytes` of the disk to others.
+        """Writes them, or raises `StoreError`. It leaves up to `spare_bytes` of the disk to others.
 
         With no chunks, it raises unless there is room for a few.
         """
+
+    def flush(self) -> None:
+        """Makes all that was written durable, or raises `StoreError`."""
 
     def remove(self, space: str, digest: bytes) -> None: ...
 
@@ -53,6 +59,7 @@ class FileChunkDisk:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._unsynced: list[Path] = []
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="chunks")
 
     async def run(self, work: Callable[[], T]) -> T:
@@ -91,10 +98,24 @@ class FileChunkDisk:
             for path, chunk in paths.items():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(chunk)
-            for path in (*paths, *{path.parent for path in paths}):  # After all writes, it is one commit.
-                sync(path)
+                self._unsynced.append(path)
         except OSError as error:
             raise StoreError(f"cannot write in {self._folder}: {error.strerror}") from None
+        if len(self._unsynced) > _MOST_UNSYNCED:
+            self.flush()
+
+    def flush(self) -> None:
+        """Syncing the whole file system is ten times as fast for many files, but waits for others' writes."""
+        paths, self._unsynced = self._unsynced, []
+        try:
+            if len(paths) > _MOST_SYNCED_SINGLY and sys.platform == "linux":
+                return _sync_file_system(self._folder)
+            for path in dict.fromkeys(each for file in paths for each in (file, *file.parents[:3])):
+                with suppress(FileNotFoundError):
+                    sync(path)
+        except OSError as error:
+            raise StoreError(f"cannot write in {self._folder}: {error.strerror}") from None
+        return None
 
     def remove(self, space: str, digest: bytes) -> None:
         with suppress(OSError):
@@ -112,3 +133,12 @@ class FileChunkDisk:
     def _path(self, space: str, digest: bytes) -> str:
         """As text, since a `Path` costs more than the system call."""
         return f"{self._space(space)}/{digest.hex()[:2]}/{digest.hex()}"
+
+
+def _sync_file_system(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+            raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    finally:
+        os.close(descriptor)

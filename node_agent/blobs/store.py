@@ -119,6 +119,8 @@ class BlobStore:
         self.index.setdefault(key, StoredBlob(audience))
         self.wanted.emit(audience.stack, name)
         status = await self.status(audience.stack, name)
+        if status.is_complete and not self.has(audience.stack, name):
+            await self._disk.run(self._disk.flush)
         if key in self.index and status.is_complete != self.index[key].is_complete:
             self.index[key] = StoredBlob(audience, status.is_complete)
         return status
