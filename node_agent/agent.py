@@ -43,6 +43,7 @@ from node_agent.api.intake import Intake
 from node_agent.api.join_endpoint import JoinEndpoint
 from node_agent.api.learners import LearnerReporter
 from node_agent.api.lookups import Lookups
+from node_agent.api.protocols import ProtocolCheck
 from node_agent.api.provider_filter import filter_for_provider
 from node_agent.api.quotas import Quotas
 from node_agent.api.renewal import CertificateRenewer
@@ -552,8 +553,9 @@ class Agent:
         reports = FleetReports(zone, instances, zone_client, homes, planners)
         lookups = Lookups(records, membership, peers, gossip)
         quotas = Quotas(records, instances, membership, zone_client)
+        protocols = ProtocolCheck(events, records, membership, zone_client)
         intake = self._intake = Intake(
-            keyring, buffer, events, records, membership, peers, homes, quotas, audit
+            keyring, buffer, events, records, membership, peers, homes, quotas, protocols, audit
         )
         backups = Backups(keyring, timing, records, membership, intake)
         inspector = ImageInspector(keyring, peers, runtime)
@@ -581,7 +583,7 @@ class Agent:
         records.changes(Rollout).subscribe(steward.on_decision, reconciler.on_decision)
         records.changes(ZoneAssignment).subscribe(steward.on_decision, reconciler.on_decision)
         records.changes(ZoneAssignment).subscribe(replication.on_assignment)
-        records.changes(NodeRecord).subscribe(announcer.on_record, steward.review_all)
+        records.changes(NodeRecord).subscribe(announcer.on_record, steward.review_all, protocols.on_node)
         records.changes(NodeLabels).subscribe(renewer.on_labels)
         records.changes(NodeProfiles).subscribe(profiles.on_profiles, profile_publisher.on_profiles)
         records.changes(ZoneRecord).subscribe(steward.on_zone)

@@ -40,3 +40,20 @@ class SharedTrust(Trust):
         if entry is None:
             entry = self._verified[kind, signed] = super().verify(kind, signed)
         return entry
+
+
+class NodeTrust(Trust):
+    """One agent's own, which leaves the arithmetic to the one that all share."""
+
+    def __init__(self, shared: SharedTrust, credentials: Credentials) -> None:
+        super().__init__(credentials.authority)
+        self._shared = shared
+        self._holder = shared._holder
+
+    def sign(self, record: object, credentials: Credentials) -> Signed:
+        for listener in self._shared.on_sign:
+            listener(record, credentials.identity.name)
+        return super().sign(record, credentials)
+
+    def verify(self, kind: type[R], signed: Signed) -> Verified[R]:
+        return self._shared.verify(kind, signed)

@@ -4,7 +4,6 @@ import asyncio
 from functools import partial
 from random import Random
 
-from fogorch.security.signing import Trust
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group
 from node_agent.agent import Agent
@@ -16,8 +15,10 @@ from node_agent.settings import Settings
 from node_agent.task_table.table import LOCAL_TASKS
 from sim.engine import SimEngine
 from sim.hardware import SimArchive, SimChunkDisk, SimClock, SimMeter, SimStore, SimWorker
+from sim.keys import SharedTrust
 from sim.network import Network, SimTransport
 from sim.oom_killer import OomKiller
+from sim.releases import Release
 
 
 class Machine:
@@ -25,13 +26,15 @@ class Machine:
     """Without them, its containers have no names for other nodes' services."""
     cache: Cache | None = None
     """Without one, it carries no models for its zone."""
+    release = Release
+    """The one that its next agent plays."""
 
     def __init__(
         self,
         settings: Settings,
         enrolment: Enrolment,
         capacity: Resources,
-        trust: Trust,
+        trust: SharedTrust,
         network: Network,
         rng: Random,
     ) -> None:
@@ -63,10 +66,11 @@ class Machine:
         if self.agent:
             return self.agent
         self._transport = SimTransport(self._network, self.identity, self.settings.address, self.clock)
+        release = self.release(self._trust, self.enrolment.credentials)
         agent = self.agent = Agent(
             self.settings,
             self.enrolment,
-            trust=self._trust,
+            trust=release,
             clock=self.clock,
             rng=Random(self._rng.getrandbits(64)),
             transport=self._transport,
@@ -81,6 +85,7 @@ class Machine:
             sockets=self.sockets,
             cache=self.cache,
         )
+        release.watch(agent)
         starting = self._transport.handlers.spawn(agent.start())  # So that a crash ends this too.
         await asyncio.wait([starting])
         return agent

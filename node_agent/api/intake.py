@@ -24,8 +24,8 @@ from fogorch.security.identity import USERS, Role
 from fogorch.security.signing import Verified
 from fogorch.spec.ranking import rank
 from fogorch.spec.resources import format_size
-from fogorch.spec.versions import too_old
 from node_agent.api.audit import Audit
+from node_agent.api.protocols import ProtocolCheck
 from node_agent.api.quotas import Quotas
 from node_agent.gossip import broadcast
 from node_agent.membership.members import Membership
@@ -50,6 +50,7 @@ class Intake:
     _peers: Peers
     _homes: HomeLocator
     _quotas: Quotas
+    _protocols: ProtocolCheck
     _audit: Audit
 
     def __post_init__(self) -> None:
@@ -115,7 +116,7 @@ class Intake:
             held = instances.get(request.stack.name)
             if request.home != zone or (held and held.home != zone):
                 raise InputError(f"zone {zone} is not the home of {request.stack.name}")
-        self._check_protocol(entries)
+        await self._protocols.check(entries)
         await self._quotas.check(entries)
         founded = [entry for entry in requests if entry.record.stack.name not in instances]
         fresh = [entry for entry in entries if entry.order > self._order_now(entry)]
@@ -133,13 +134,6 @@ class Intake:
         for new in founded:
             await self._homes.announce(new)
         return Stored(copies, superseded=any(map(self._has_lost, entries)))
-
-    def _check_protocol(self, entries: Sequence[Entry]) -> None:
-        records = [entry.record for entry in entries]
-        needed = max((each.protocol for each in records if isinstance(each, Request | Binding)), default=0)
-        members = self._membership.members
-        if old := sorted(name for name, member in members.items() if member.record.protocol < needed):
-            raise too_old(old)
 
     def _notice_clash(self, record: object) -> None:
         if not isinstance(record, HomeRecord):

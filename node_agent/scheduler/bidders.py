@@ -78,6 +78,9 @@ class Bidders:
         async def ask_one(node: str) -> Bid:
             if absence := _ABSENT.get(self._membership.state_of(node)):
                 return Bid(node, refusal=absence)
+            instance = self._records.instances.get(asked.stack)
+            if instance and instance.request.protocol > self._membership.members[node].record.protocol:
+                return Bid(node, refusal=Refusal("with too old a release of fogorch"))
             known = self._records.instances.zone_tasks.lists.get(node)
             question = replace(asked, known_tasks=known.record.number if known else 0)
             answer = await self._peers.try_call(node, calls.ASK, question, patient=patient)

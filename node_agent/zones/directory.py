@@ -10,19 +10,15 @@ from functools import lru_cache
 from random import Random
 from typing import Any
 
-from fogorch.records.members import ControllerRecord
-from fogorch.records.requests import VersionFloor
-from fogorch.records.revocations import Revocation
-from fogorch.records.topology import Pulse, Topology
-from fogorch.records.users import Account
+from fogorch.codec.tags import FLEET_WIDE
 from fogorch.records.zones import DirectorySync, FreeCapacity, ZoneRecord
 from fogorch.security.signing import Signed, Verified
 from fogorch.spec.ranking import weight
 from fogorch.spec.resources import Resources
 from node_agent.gossip.broadcast import PAGE_BYTES, size_of
+from node_agent.store.digests import SALT_BITS, HashTree, checksum, is_checksum_of
+from node_agent.store.opaque import FleetWideOpaque
 from node_agent.store.records import Entry
-
-SHARED = (ZoneRecord, ControllerRecord, Topology, Pulse, Account, VersionFloor, Revocation)
 
 _CAPACITIES_PER_MESSAGE = 8
 _LOG_SLACK = 1000
@@ -33,19 +29,24 @@ class ZoneDirectory:
     def __init__(self, rng: Random) -> None:
         self.entries: dict[str, Entry] = {}
         self.zone_records: dict[str, ZoneRecord] = {}
-        self.digest = 0
+        self._tree = HashTree()
         self._rng = rng
         self._log_id = rng.getrandbits(64)
         self._log: list[str] = []
         self._ring: list[str] = []
         self._capacities: dict[str, tuple[float, Resources]] = {}
 
+    @property
+    def digest(self) -> int:
+        return checksum(self._tree.root, self._rng.getrandbits(SALT_BITS))
+
     def add(self, key: str, entry: Verified[Any]) -> bool:
         old = self.entries.get(key)
-        if not isinstance(entry.record, SHARED) or (old and entry.order <= old.order):
+        is_shared = type(entry.record) in FLEET_WIDE or isinstance(entry.record, FleetWideOpaque)
+        if not is_shared or (old and entry.order <= old.order):
             return False
         self.entries[key] = entry
-        self.digest ^= entry.digest ^ (old.digest if old else 0)
+        self._tree.add(entry)
         if isinstance(entry.record, ZoneRecord):
             self.zone_records[entry.record.zone] = entry.record
         self._log.append(key)
@@ -57,7 +58,7 @@ class ZoneDirectory:
         """A zone stays in `zone_records` until it has a new record, as its other contacts still answer."""
         void = [key for key, entry in self.entries.items() if is_void(entry)]
         for key in void:
-            self.digest ^= self.entries.pop(key).digest
+            self._tree.remove(self.entries.pop(key))
         if void:
             self._start_log()
 
@@ -79,7 +80,7 @@ class ZoneDirectory:
         what it holds, which is about a hundredth of the size.
         """
         position, end = question.position if question.log == self._log_id else 0, len(self._log)
-        if question.digest == self.digest:
+        if is_checksum_of(self._tree.root, question.digest):
             position = end
         held, size, records = set(question.held), 0, {}
         must_list = question.digest and not held and end - position > _MAX_UNLISTED + len(self.entries) // 100
@@ -94,7 +95,7 @@ class ZoneDirectory:
         self, last: DirectorySync, own: Entry | None, capacities: tuple[FreeCapacity, ...]
     ) -> DirectorySync:
         """Continues from the partner's `last` answer, and sends the `own` record if their digests differ."""
-        records = {own.key: own.signed} if own and last.digest != self.digest else {}
+        records = {own.key: own.signed} if own and not is_checksum_of(self._tree.root, last.digest) else {}
         held = tuple([entry.mark for entry in self.entries.values()]) if last.has_more else ()
         return DirectorySync(last.log, last.position, records, capacities, digest=self.digest, held=held)
 

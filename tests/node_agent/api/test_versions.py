@@ -1,5 +1,6 @@
 """Nodes and requests of different releases."""
 
+import asyncio
 import tomllib
 from dataclasses import replace
 from pathlib import Path
@@ -58,7 +59,7 @@ def test_a_change_waits_for_old_nodes_to_be_upgraded(zone, written):
 def test_the_client_refuses_for_a_node_that_is_too_old_to_know(zone, written):
     member = zone.machines["e"].agent.membership.members["e"]
     member.record = replace(member.record, protocol=0)
-    zone.machines["e"].agent._intake._check_protocol = lambda _: None
+    zone.machines["e"].agent._intake._protocols.check = lambda _: asyncio.sleep(0)
     with pytest.raises(InputError, match="upgrade e first"):
         zone.client("e").deploy(Shop(zone, written).file(app={"restart": "unless-stopped"}))
 
