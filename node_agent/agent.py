@@ -583,7 +583,7 @@ class Agent:
         records.changes(Rollout).subscribe(steward.on_decision, reconciler.on_decision)
         records.changes(ZoneAssignment).subscribe(steward.on_decision, reconciler.on_decision)
         records.changes(ZoneAssignment).subscribe(replication.on_assignment)
-        records.changes(NodeRecord).subscribe(announcer.on_record, steward.review_all, protocols.on_node)
+        records.changes(NodeRecord).subscribe(announcer.on_record, steward.on_node, protocols.on_node)
         records.changes(NodeLabels).subscribe(renewer.on_labels)
         records.changes(NodeProfiles).subscribe(profiles.on_profiles, profile_publisher.on_profiles)
         records.changes(ZoneRecord).subscribe(steward.on_zone)

@@ -142,6 +142,10 @@ class Sighting:
         return sighting_key(self.stack, self.zone)
 
     @property
+    def protocol(self) -> int:
+        return 1
+
+    @property
     def version(self) -> tuple[int, ...]:
         return (self.number,)
 

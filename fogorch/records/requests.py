@@ -189,7 +189,7 @@ class Request:
         return next((earlier for earlier in self.earlier if earlier.name == group), None)
 
 
-@tagged("VersionFloor")
+@tagged("VersionFloor", is_fleet_wide=True)
 @dataclass(frozen=True, slots=True)
 class VersionFloor:
     """After a restore, new versions of all stacks are numbered above `counter`.
@@ -202,6 +202,10 @@ class VersionFloor:
     @property
     def key(self) -> str:
         return VERSION_FLOOR_KEY
+
+    @property
+    def protocol(self) -> int:
+        return 1
 
     @property
     def version(self) -> tuple[int, ...]:

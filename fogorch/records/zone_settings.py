@@ -24,6 +24,10 @@ class ZoneSettings:
     def version(self) -> tuple[int, ...]:
         return (self.counter,)
 
+    @property
+    def protocol(self) -> int:
+        return 1
+
     def check_author(self, author: Identity, trust: Trust) -> None:
         require_author(author, author.role is Role.ADMIN, "a zone's settings")
 

@@ -87,7 +87,7 @@ class MovePlanner:
     async def on_rebalance(self, caller: str, query: Query) -> MoveReport:
         if not query.stack:  # It is by the stack's name that a provider is kept to their own.
             raise InputError("stacks are rebalanced one at a time")
-        steward = rank(query.stack, self._membership.present)[0]
+        steward = rank(query.stack, self._membership.stewards(self._instances.protocol_of(query.stack)))[0]
         if steward != self._membership.me:  # Each such step is to a higher rank, so they end.
             return await self._zone_client.call_node(steward, calls.REBALANCE, query)
         return await self._report(query.stack, is_dry_run=False)

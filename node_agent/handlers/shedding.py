@@ -197,7 +197,7 @@ class Shedder:
     def _check_order(self, caller: str, local: LocalTask, to: Destination) -> str:
         """No user signs an order, so the host holds its sender to the rules of rebalancing."""
         task, instance = local.task, self._instances.find(local.task.stack)
-        if caller != rank(task.stack, self._membership.present)[0]:
+        if caller != rank(task.stack, self._membership.stewards(self._instances.protocol_of(task.stack)))[0]:
             return f"{caller} is not the steward of {task.stack}"
         if not (group := instance.stack.group(task.group)):
             return "it is on its way out already"

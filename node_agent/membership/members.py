@@ -102,10 +102,16 @@ class Membership:
 
     @property
     def present(self) -> list[str]:
-        """The nodes that stewards are chosen from. Suspects stay in, so that a hiccup changes nothing."""
+        """Suspects stay in, so that a hiccup changes nothing."""
         if self._present is None:
             self._present = self.named(Liveness.ALIVE, Liveness.SUSPECT)
         return self._present
+
+    def stewards(self, protocol: int) -> list[str]:
+        """The nodes that a steward is chosen from. An older one may not even hold the request."""
+        return [
+            node for node in self.present if self.members[node].record.protocol >= protocol
+        ] or self.present
 
     @property
     def gone(self) -> list[str]:

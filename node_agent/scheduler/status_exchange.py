@@ -24,6 +24,7 @@ from node_agent.membership.members import Membership
 from node_agent.settings import Timing
 from node_agent.signals import Signal
 from node_agent.store.instances import Instances
+from node_agent.store.opaque import Opaque
 from node_agent.store.records import Entry, RecordStore
 from node_agent.zones.client import ZoneClient
 
@@ -78,7 +79,7 @@ class StatusExchange:
             for task in tasks
             if task.is_finished or self._membership.state_of(node) is not Liveness.LOST
         )
-        stuck = zone_tasks.stuck_groups(stack, self._membership.present)
+        stuck = zone_tasks.stuck_groups(stack, self._membership.stewards(self._instances.protocol_of(stack)))
         held = tuple(entry.digest for entry in self._entries(stack))
         return ZoneStatus(stack, reduce(xor, held, 0), (), tuple(copies), stuck, held)
 
@@ -145,12 +146,12 @@ class StatusExchange:
 
     def _store_records(self, answer: ZoneStatus) -> None:
         stack = answer.stack
-        entries = list(map(self._records.verify, answer.records))
+        entries = list(map(self._records.verify_any, answer.records))
         held = self._instances.get(stack)
         for record in (entry.record for entry in entries):
             is_request = isinstance(record, Request) and record.stack.name == stack
             is_decision = isinstance(record, ZoneAssignment | Binding | Rollout) and record.stack == stack
-            if not (is_request or is_decision):
+            if not (is_request or is_decision or isinstance(record, Opaque)):
                 raise DeniedError(f"that is no record of {stack[:63]}")
             if isinstance(record, Request) and held and held.home != record.home:
                 raise DeniedError(f"zone {self._records.zone} has another stack named {stack}")

@@ -15,7 +15,7 @@ from fogorch.errors import StoreError
 from fogorch.records.assignments import ZoneAssignment
 from fogorch.records.bids import summarize_refusals
 from fogorch.records.bindings import Binding
-from fogorch.records.members import Liveness
+from fogorch.records.members import Liveness, NodeRecord
 from fogorch.records.requests import Request
 from fogorch.records.rollouts import Rollout
 from fogorch.records.tasks import Delay, Slot, TaskList
@@ -103,7 +103,12 @@ class Steward:
         waited_s = self._clock.now() - self._pending[stack].since
         return min(waited_s / 8, _MAX_PATIENCE * self._timing.retry_s, _HOUR_S)
 
-    def review_all(self, *_: object) -> None:
+    def on_node(self, old: Verified[NodeRecord] | None, new: Verified[NodeRecord]) -> None:
+        if old and old.record.protocol != new.record.protocol:
+            self._ranks_first.clear()
+        self.review_all()
+
+    def review_all(self) -> None:
         self._view_changed.set()
 
     def on_zone(self, old: Verified[ZoneRecord] | None, new: Verified[ZoneRecord]) -> None:
@@ -115,6 +120,8 @@ class Steward:
 
     def on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         stack = new.record.stack.name
+        if not old or old.record.protocol != new.record.protocol:
+            self._ranks_first.pop(stack, None)
         if stack in self._pending:
             self._pending[stack].since = self._clock.now()
         if not self._anti_entropy.settled:
@@ -152,7 +159,8 @@ class Steward:
 
     def _leads(self, stack: str) -> bool:
         if stack not in self._ranks_first:
-            self._ranks_first[stack] = ranks_first(stack, self._me, self._membership.present)
+            candidates = self._membership.stewards(self._instances.protocol_of(stack))
+            self._ranks_first[stack] = ranks_first(stack, self._me, candidates)
         return self._ranks_first[stack]
 
     def _review(self, stack: str) -> None:

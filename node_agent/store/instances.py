@@ -181,6 +181,9 @@ class Instances(dict[str, SignedInstance]):
             case Binding():
                 self._index_bindings([entry])
 
+    def protocol_of(self, name: str) -> int:
+        return self[name].request.protocol if name in self else 0
+
     def purge_of(self, name: str) -> int:
         return self[name].request.purge if name in self else 0
 

@@ -33,11 +33,15 @@ class ReplicatedPlanner(SlotPlanner):
         if not starts_first or not local.task.is_healthy or local.is_tied:
             return False
         before, after = ({*map(spec.container_revision, spec.services)} for spec in (old, new))
-        stuck = instance.all.zone_tasks.stuck_groups(instance.name, self._membership.present)
+        stuck = instance.all.zone_tasks.stuck_groups(instance.name, self._stewards)
         return (before != after or old.constraints != new.constraints) and new.name not in stuck
 
     def why_on(self, node: str) -> str:
         return f"is on {node}, which keeps the bids and does not answer"
+
+    @property
+    def _stewards(self) -> list[str]:
+        return self._membership.stewards(self._request.protocol)
 
     def _fills(self, copy: Copy) -> bool:
         if copy.task.stopping or is_leaving(copy.task, self._request):
@@ -57,7 +61,7 @@ class ReplicatedPlanner(SlotPlanner):
         return True
 
     def _why_waiting(self, replica: int) -> str:
-        return self._delay(rank(self.instance.name, self._membership.present)[0], local=False)
+        return self._delay(rank(self.instance.name, self._stewards)[0], local=False)
 
     def _vacancy(self, replica: int, known: list[Copy]) -> Vacancy:
         move = self._request.move_of(self.group.name, replica)
