@@ -1,6 +1,5 @@
 """How the chunks of blobs travel, and how a user asks a node about an image."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -8,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from fogorch.security.encryption import seal, unseal
 from fogorch.security.identity import Key
 from fogorch.spec.resources import format_size
-from fogorch.spec.stack import Constraint, Group, Pin
+from fogorch.spec.stack import Constraint, Pin
 
 BLOB_COPIES = 3
 
@@ -175,7 +174,3 @@ def seal_login(credentials: bytes, image: str, reader: ec.EllipticCurvePublicKey
 
 def unseal_login(query: ImageQuery, own: Key) -> bytes:
     return unseal(query.credentials, own, f"login {query.image}") if query.credentials else b""
-
-
-def blobs_of(stack: str, home: str, groups: Iterable[Group]) -> dict[str, Audience]:
-    return {name: Audience(stack, home, group.constraints) for group in groups for name in group.blobs}

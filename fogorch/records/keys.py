@@ -40,7 +40,7 @@ class KeyOrder:
 class KeyQuery:
     """`reader` is a node's record or a `KeyOrder`.
 
-    `proofs` are for a node that is not up to date: the request, its zone assignment and the reader's labels.
+    `proofs` are for a node that is not up to date: the reader's labels, and the stack's own records.
     """
 
     stack: str

@@ -1,20 +1,20 @@
 """Hands the keys of blobs and environments to those who may have them, and asks for this node's own.
 
 Promise: a node gets a key only if it meets the constraints of a group that names the key, in the newest
-request that the giver knows, and if its zone is the stack's home or one that the home has assigned work to.
+request that the giver knows, and if its zone is the stack's home or has been assigned that group.
 A user gets one only if they may change the stack. Keys travel sealed for their reader, so whoever passes one
 on learns nothing. The giver need not be up to date, since the question brings the signed request along.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from random import Random
-from typing import Any
 
 from fogorch.blobs.keys import keys_in, open_box, seal_keys, unseal_keys, unwrap
 from fogorch.errors import DeniedError, FogorchError, NotFoundError, UnreachableError
 from fogorch.records.assignments import ZoneAssignment, assignment_key
+from fogorch.records.bindings import Binding
 from fogorch.records.blobs import Audience
 from fogorch.records.keys import KeyOrder, KeyQuery, KeyReply, KeyUpload
 from fogorch.records.members import NodeLabels, NodeRecord, labels_key, node_key, with_labels
@@ -22,18 +22,19 @@ from fogorch.records.node_view import check_facts, facts_of
 from fogorch.records.requests import Request, request_key
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Stored
-from fogorch.security.signing import Signed
+from fogorch.security.signing import Signed, Verified
 from fogorch.spec.stack import KeyBox
+from node_agent.blobs.assigned import assigned_to
 from node_agent.blobs.key_store import KeyStore
 from node_agent.membership.members import Membership
 from node_agent.store.keyring import Keyring
-from node_agent.store.records import RecordStore
+from node_agent.store.records import R, RecordStore
 from node_agent.store.write_buffer import WriteBuffer
 from node_agent.transport.peers import Peers
 from node_agent.zones.client import ZoneClient
 
 _WAVES = (2, 8)
-_MAX_PROOFS = 3
+_MAX_PROOFS = 32
 _MAX_ZONES = 8
 
 
@@ -51,20 +52,17 @@ class KeyExchange:
 
     async def fetch(self, audience: Audience, names: Sequence[str]) -> None:
         """Asks this zone first. Raises `UnreachableError` if keys are lacking and a zone was silent."""
-        stack, zone, entries = audience.stack, self._records.zone, self._records.entries
+        stack, zone = audience.stack, self._records.zone
         instance = self._records.instances.get(stack)
         boxes = instance.stack.key_boxes if instance else ()
         zones = [zone, audience.home, *(each for box in boxes for each in box.zones)]
-        zones += (
-            (*instance.request.blob_zones, *instance.assignment.followers[:_MAX_ZONES]) if instance else ()
-        )
+        if instance:
+            zones += (*instance.request.blob_zones, *instance.assignment.followers[:_MAX_ZONES])
         gathered, silence = KeyReply(), None
         for asked in dict.fromkeys(zones):
             if not (lacking := tuple(name for name in names if not self._keys.has(stack, name))):
                 return
-            shown = [] if asked == zone else [request_key(stack), assignment_key(stack, audience.home)]
-            proofs = tuple(entries[key].signed for key in (labels_key(self._me), *shown) if key in entries)
-            query = KeyQuery(stack, lacking, self._own_record(), proofs, asked)
+            query = KeyQuery(stack, lacking, self._own_record(), self._proofs(audience, asked), asked)
             try:
                 reply = await self._zone_client.call_slow(asked, calls.FIND_KEYS, query)
             except FogorchError as error:
@@ -81,21 +79,17 @@ class KeyExchange:
     async def on_find(self, caller: str, query: KeyQuery) -> KeyReply:
         """Asks ever more of the zone's nodes, beginning with those that the request has keys for."""
         request, members = self._newest(Request, request_key(query.stack), query), self._membership.members
-        readers = (
-            {reader for box in request.stack.key_boxes for reader in box.key.seals} if request else set()
-        )
+        boxes = request.stack.key_boxes if request else ()
+        readers = {reader for box in boxes for reader in box.key.seals}
         nodes = [node for node in self._membership.present if node != self._me]
         self._rng.shuffle(nodes)
-        nodes = self._membership.alive_first(
-            sorted(nodes, key=lambda n: members[n].identity.key not in readers)
-        )
+        nodes.sort(key=lambda n: (not self._membership.is_alive(n), members[n].identity.key not in readers))
         replies = [await self.on_read(caller, query)]
         for size in (*_WAVES, len(nodes)):
             wave, nodes, found = nodes[:size], nodes[size:], {name for each in replies for name in each.names}
-            if lacking := tuple(name for name in query.names if name not in found):
-                replies += (
-                    await self._peers.try_each(wave, calls.READ_KEYS, replace(query, names=lacking))
-                ).values()
+            rest = replace(query, names=tuple(name for name in query.names if name not in found))
+            if rest.names:
+                replies += (await self._peers.try_each(wave, calls.READ_KEYS, rest)).values()
         names = dict.fromkeys(name for each in replies for name in each.names)
         return KeyReply(tuple(sealed for each in replies for sealed in each.sealed), tuple(names))
 
@@ -109,18 +103,16 @@ class KeyExchange:
             halves |= {each.point.hex(): half for each in box.halves if (half := unwrap(each, own))}
         if not keys and not halves:
             return KeyReply()
-        return KeyReply(
-            (seal_keys(keys | halves, self._keyring.trust.key_of(query.reader)),), tuple(sorted(keys))
-        )
+        sealed = seal_keys(keys | halves, self._keyring.trust.key_of(query.reader))
+        return KeyReply((sealed,), tuple(sorted(keys)))
 
     async def on_upload(self, caller: str, upload: KeyUpload) -> Stored:
         replies, _ = await self._peers.ask_each(upload.sealed, calls.STORE_KEYS, upload)
         return Stored(len(replies), superseded=False)
 
     async def on_store(self, caller: str, upload: KeyUpload) -> Stored:
-        self._keys.add(
-            upload.audience, unseal_keys(upload.sealed.get(self._me, b""), self._keyring.credentials.key)
-        )
+        keys = unseal_keys(upload.sealed.get(self._me, b""), self._keyring.credentials.key)
+        self._keys.add(upload.audience, keys)
         await self._buffer.flush()
         return Stored(1, superseded=False)
 
@@ -136,23 +128,42 @@ class KeyExchange:
         reader = self._records.verify_as(NodeRecord, query.reader)
         if not request:
             return set(), ()
+        instance = self._records.instances.get(query.stack)
+        bindings = (*(instance.bindings.values() if instance else ()), *self._shown(Binding, query))
         assignment = self._newest(ZoneAssignment, assignment_key(query.stack, request.home), query)
-        if reader.author.zone not in (request.home, *(assignment.followers if assignment else ())):
-            return set(), ()
+        assigned = assigned_to(
+            reader.author.zone,
+            request,
+            assignment or ZoneAssignment(query.stack, request.home),
+            (entry.record for entry in bindings if entry.record.stack == query.stack),
+        )
         labels = self._newest(NodeLabels, labels_key(reader.author.name), query)
         facts = facts_of(reader.record, with_labels(reader.author, *filter(None, [labels])))
-        groups = (group for group in request.specs if not check_facts(facts, group.constraints))
+        groups = (group for group in assigned if not check_facts(facts, group.constraints))
         names = {name for group in groups for name in group.key_names}.intersection(query.names)
         return names, [box for box in boxes if not check_facts(facts, box.constraints)]
 
-    def _newest(self, kind: type[Any], key: str, query: KeyQuery) -> Any:
+    def _newest(self, kind: type[R], key: str, query: KeyQuery) -> R | None:
         """Returns this node's record with that key or the one among the proofs, whichever is newer."""
-        entries = [self._records.entries.get(key)]
+        entries = (e for e in (self._records.get(kind, key), *self._shown(kind, query)) if e and e.key == key)
+        newest = max(entries, key=lambda entry: entry.order, default=None)
+        return newest.record if newest else None
+
+    def _shown(self, kind: type[R], query: KeyQuery) -> Iterator[Verified[R]]:
         for signed in (signed for signed in query.proofs[:_MAX_PROOFS] if signed.is_a(kind)):
             with suppress(DeniedError):
-                entries.append(self._records.verify(signed))
-        newest = max((e for e in entries if e and e.key == key), key=lambda entry: entry.order, default=None)
-        return newest.record if newest else None
+                yield self._records.verify_as(kind, signed)
+
+    def _proofs(self, audience: Audience, asked: str) -> tuple[Signed, ...]:
+        """Nodes of this zone hear of the stack's records by themselves."""
+        keys, stack, entries = [labels_key(self._me)], audience.stack, self._records.entries
+        if asked != self._records.zone and (instance := self._records.instances.get(stack)):
+            bindings = instance.bindings.values()
+            here = {
+                entry.record.claim: entry.key for entry in bindings if entry.record.zone == self._records.zone
+            }
+            keys += (request_key(stack), assignment_key(stack, audience.home), *here.values())
+        return tuple(entries[key].signed for key in keys[:_MAX_PROOFS] if key in entries)
 
     def _own_record(self) -> Signed:
         if not (entry := self._records.get(NodeRecord, node_key(self._me))):

@@ -1,8 +1,8 @@
 """Gets what a failover would need ahead of time, and deletes what no version names any more.
 
-Every node that may run a group fetches its keys, and three of them fetch its blobs. A blob arrives before the
-request that names it, and some nodes never hear of that request. So only a stack's removal deletes its blobs
-and keys at once. Any other has to go unneeded for an hour, by the word of the stack's home.
+In a zone that has been given a group, every node that may run it fetches its keys, and three fetch its blobs.
+A blob arrives before the request that names it, and some nodes never hear of that request. So only a stack's
+removal deletes its blobs and keys at once. Any other has to go unneeded for an hour, by the word of its home.
 """
 
 import asyncio
@@ -12,13 +12,16 @@ from dataclasses import dataclass, field
 
 from fogorch.errors import FogorchError
 from fogorch.records.assignments import ZoneAssignment
-from fogorch.records.blobs import Audience, BlobNames, blobs_of
+from fogorch.records.bindings import Binding
+from fogorch.records.blobs import Audience, BlobNames
 from fogorch.records.members import Liveness
 from fogorch.records.requests import Request
 from fogorch.records.rollouts import PastVersion, past_version_keys
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Query
 from fogorch.security.signing import Verified
+from fogorch.spec.stack import Group
+from node_agent.blobs.assigned import assigned_here
 from node_agent.blobs.holders import Holders
 from node_agent.blobs.key_exchange import KeyExchange
 from node_agent.blobs.key_store import KeyStore
@@ -40,6 +43,7 @@ class _Upkeep:
     """Of one stack. The home's word on what is `needed` holds while the request has that `digest`."""
 
     task: asyncio.Task[None] | None = None
+    groups: list[Group] = field(default_factory=list)
     wanted_at: dict[str, float] = field(default_factory=dict)
     removed_at: float = -math.inf
     needed: frozenset[str] = frozenset()
@@ -80,14 +84,10 @@ class BlobReplication:
         if stack.name in self._stacks or any(group.key_names for group in new.record.specs):
             self.mark(stack.name)
 
-    def on_assignment(self, old: Verified[ZoneAssignment] | None, new: Verified[ZoneAssignment]) -> None:
-        zone = self._records.zone
-        if (
-            new.record.stack in self._stacks
-            and zone in new.record.followers
-            and not (old and zone in old.record.followers)
-        ):
-            self.mark(new.record.stack)
+    def on_decision(self, old: object, new: Verified[ZoneAssignment] | Verified[Binding]) -> None:
+        stack = new.record.stack
+        if stack in self._stacks and self._stacks[stack].groups != self._assigned(stack):
+            self.mark(stack)
 
     def on_member(self, node: str, before: Liveness | None, state: Liveness) -> None:
         if state is Liveness.LOST or before in (None, Liveness.LOST, Liveness.AWAY):
@@ -104,6 +104,7 @@ class BlobReplication:
         upkeep = self._stacks.setdefault(stack, _Upkeep())
         if upkeep.task:
             upkeep.task.cancel()
+        upkeep.groups = self._assigned(stack)
         upkeep.task = self._routines.spawn(self._tend(stack, upkeep))
 
     async def on_list(self, caller: str, query: Query) -> BlobNames:
@@ -134,8 +135,8 @@ class BlobReplication:
 
     def _lacking_keys(self, stack: str) -> dict[Audience, list[str]]:
         lacking: dict[Audience, list[str]] = {}
-        for group in self._instances[stack].request.specs if self._current(stack) else ():
-            audience = Audience(stack, self._instances[stack].home, group.constraints)
+        for group in self._assigned(stack):
+            audience = self._audience(stack, group)
             names = [name for name in group.key_names if not self._keys.has(stack, name)]
             if names and self._holders.is_eligible(self._me, audience):
                 lacking.setdefault(audience, []).extend(names)
@@ -143,26 +144,25 @@ class BlobReplication:
 
     async def _fetch_copies(self, stack: str) -> None:
         await asyncio.sleep(2 * self._timing.retry_s)
-        while self._current(stack):
-            instance, is_done = self._instances[stack], True
-            for group in instance.request.specs:
-                for name, audience in blobs_of(stack, instance.home, [group]).items():
-                    if self._holders.is_keeper(audience):
-                        with suppress(FogorchError):
-                            await self._transfers.copy(name, audience)
-                        is_done &= self._blob_store.has(stack, name)
-            if is_done:
-                return
-            await asyncio.sleep(_ROUND_S)
+        while lacking := self._lacking_copies(stack):
+            for name, audience in lacking.items():
+                with suppress(FogorchError):
+                    await self._transfers.copy(name, audience)
+            if self._lacking_copies(stack):
+                await asyncio.sleep(_ROUND_S)
+
+    def _lacking_copies(self, stack: str) -> dict[str, Audience]:
+        audiences = ((name, self._audience(stack, g)) for g in self._assigned(stack) for name in g.blobs)
+        lacking = ((name, each) for name, each in audiences if not self._blob_store.has(stack, name))
+        return {name: audience for name, audience in lacking if self._holders.is_keeper(audience)}
 
     async def _collect(self, stack: str, upkeep: _Upkeep) -> None:
         await asyncio.sleep(2 * self._timing.retry_s)
         while (homes := self._homes(stack)) or self._current(stack):
             for home in sorted(set(homes.values())):
+                held = {name for name in homes if homes[name] == home}
                 with suppress(FogorchError):
-                    await self._drop_unneeded(
-                        stack, upkeep, home, {name for name in homes if homes[name] == home}
-                    )
+                    await self._drop_unneeded(stack, upkeep, home, held)
             if self._homes(stack) or self._current(stack):
                 await asyncio.sleep(_ROUND_S)
 
@@ -175,8 +175,8 @@ class BlobReplication:
             upkeep.needed, upkeep.digest = frozenset(answer.names), digest
         now, kept = self._clock.now(), upkeep.needed | self._current(stack)
         upkeep.wanted_at |= dict.fromkeys(held & kept, now)
-        running = (local.group for local in self._table.of(stack) if not local.task.stopping)
-        idle = held - kept - self._table.blobs() - {name for group in running for name in group.key_names}
+        specs = (spec for local in self._table.of(stack) if not local.task.stopping for spec in local.specs)
+        idle = held - kept - self._table.blobs() - {name for spec in specs for name in spec.key_names}
         due = max(upkeep.removed_at, now - _UNNEEDED_S)
         if dropped := sorted(name for name in idle if upkeep.wanted_at.setdefault(name, now) <= due):
             for name in dropped:
@@ -188,6 +188,13 @@ class BlobReplication:
         await asyncio.sleep(_UNNEEDED_S)
         for stack in await self._blob_store.unclaimed():
             await self._blob_store.drop(stack, ())
+
+    def _assigned(self, stack: str) -> list[Group]:
+        instance = self._instances.get(stack)
+        return assigned_here(instance) if instance and instance.takes_part else []
+
+    def _audience(self, stack: str, group: Group) -> Audience:
+        return Audience(stack, self._instances[stack].home, group.constraints)
 
     def _current(self, stack: str) -> set[str]:
         """What the stack's request names, if this zone is kept up to date about it."""

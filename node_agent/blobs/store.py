@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from fogorch.blobs.chunks import MAX_CHUNK_BYTES, content_of, digest_of
-from fogorch.blobs.keys import root_of
+from fogorch.blobs.keys import is_checked, root_of
 from fogorch.blobs.pacing import MAX_PIECE_BYTES
 from fogorch.errors import InputError, NotFoundError, ProtocolError, StoreError
 from fogorch.records.blobs import (
@@ -148,7 +148,14 @@ class BlobStore:
         """A request can name any blob, so each stack has chunks and keys of its own."""
         if not self.has(stack, name) or not (key := self._keys.get(stack, name)):
             raise NotFoundError(f"{self._me} has no blob {name[:12]}")
-        return OpenBlob(self._space(stack), root_of(name), key)
+        blob = OpenBlob(self._space(stack), root_of(name), key)
+        if not is_checked(name):
+            try:
+                await self._disk.run(lambda: next(iter(blob)))
+            except ProtocolError:
+                self._keys.drop(stack, name)
+                raise NotFoundError(f"{self._me} was given a wrong key for the blob {name[:12]}") from None
+        return blob
 
     async def read(self, name: str, stack: str) -> bytes:
         """For a secret or a login, which fits in memory."""

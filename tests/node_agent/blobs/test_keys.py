@@ -151,6 +151,36 @@ def test_a_zone_that_has_not_been_given_the_work_gets_no_key(shop, monkeypatch):
         assert tap.loot("x1")[1] == {} != tap.loot("a2")[1]
 
 
+def test_a_zone_gets_the_keys_and_files_of_its_own_groups_alone(written):
+    text = """
+    services:
+      db: {image: app:1, environment: [A=one], volumes: ["./big:/big:ro"]}
+      probe: {image: app:1, environment: [A=two], deploy: {mode: global}}
+      till:
+        image: app:1
+        environment: [A=three]
+        volumes: ["data:/data"]
+        deploy: {placement: {constraints: [node.zone == s]}}
+    volumes: {data: {}}
+    """
+    with closing(Zones("a1 s1 s2 x1")) as fleet:
+        fleet.client("a1").wait(fleet.client("a1").deploy(written(text, files={"big": "bytes"}), zone="a"))
+        fleet.run_for(30)
+        assert [len(machine.store.table(BLOB_KEYS)) for machine in fleet.machines.values()] == [3, 2, 2, 1]
+        assert [name for name, machine in fleet.machines.items() if machine.chunk_disk.files] == ["a1"]
+
+
+def test_a_standby_zone_takes_over_with_the_home_gone(shop, written):
+    shop()
+    text = (SHOP % (PASSWORD, "")).replace("x-fogorch: {", "x-fogorch: {on_zone_loss: replace, ")
+    with closing(Zones("a1 s1")) as fleet:
+        fleet.client("a1").wait(fleet.client("a1").deploy(written(text)))
+        fleet.run_for(30)
+        fleet.machines["a1"].power_off()
+        fleet.run_for(120)
+        assert (fleet.host_of("shop"), password_of(fleet)) == ("s1", PASSWORD)
+
+
 def test_a_node_that_has_lost_its_label_cannot_read_the_next_password(make_zone, shop):
     zone = make_zone("abc", labels={name: {"vault": "yes"} for name in "bc"})
     client = zone.client()

@@ -105,6 +105,19 @@ def test_old_blobs_move_to_the_chunk_store_once_there_is_room_and_spread_from_th
     assert_whole(zone)
 
 
+def test_a_wrong_key_for_an_old_blob_is_noticed_and_fetched_again(old):
+    zone = old.zone
+    old.saved, right = {name: replace(saved, key=bytes(32)) for name, saved in old.saved.items()}, old.saved
+    old.store_on("c")
+    old.saved = right
+    zone.start("b", "c")
+    zone.client().cordon("b")
+    old.submit()
+    zone.run_for(60)
+    assert zone.host_of("shop") == "c"
+    assert_whole(zone)
+
+
 def test_an_old_backup_restores(old, tmp_path):
     zone, path = old.zone, tmp_path / "backup"
     zone.machines["b"].store._tables[OLD_KEYS].clear()
