@@ -10,7 +10,7 @@ from fogorch.cli.output import print_json, say
 from fogorch.errors import FogorchError
 from fogorch.text import counted
 from sim.checks.violations import ViolationError
-from sim.faults import Outcome, run_faults
+from sim.faults.runs import Outcome, run_faults
 from sim.run import command as scenarios
 from sim.world import World
 

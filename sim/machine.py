@@ -120,6 +120,13 @@ class Machine:
             self._network.listeners[self.settings.address] = None
         self.agent = self._transport = None
 
+    def replace_disk(self) -> None:
+        """For a machine that is off. It keeps only its key, as if it had joined anew under its old name."""
+        self.store.damage({})
+        self.chunk_disk.files.clear()
+        self.engine.containers.clear()
+        self.engine.launches.clear()
+
     def power_off(self) -> None:
         self.kill_agent()
         self._network.listeners.pop(self.settings.address, None)

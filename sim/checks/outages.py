@@ -14,7 +14,6 @@ class Outages:
         self._world = world
         self._down_at: dict[str, float] = defaultdict(lambda: -math.inf)
         self._cut_at = self._down_at.copy()
-        self._cut_off_at = self._down_at.copy()
         self._apart_at: dict[tuple[str, str], float] = defaultdict(lambda: -math.inf)
         self._impaired_at = -math.inf
 
@@ -23,7 +22,11 @@ class Outages:
         for machine in world.machines.values():
             if self._is_down(machine):
                 self._down_at[machine.name] = world.now
-        if network.conditions.loss or network.conditions.delay_s != NetworkConditions().delay_s:
+        if (
+            network.slow_links
+            or network.conditions.loss
+            or network.conditions.delay_s != NetworkConditions().delay_s
+        ):
             self._impaired_at = world.now
         if network.cuts:
             cuts: dict[str, set[str]] = {name: set() for name in world.machines}
@@ -31,19 +34,12 @@ class Outages:
                 cuts[one].add(other)
                 cuts[other].add(one)
             self._cut_at.update((name, world.now) for name, others in cuts.items() if others)
-            cut_off = (name for name, others in cuts.items() if 2 * len(others) >= len(cuts) - 1)
-            self._cut_off_at.update((name, world.now) for name in cut_off)
             self._apart_at.update((p, world.now) for p in permutations(cuts, 2) if cuts[p[0]] != cuts[p[1]])
 
     def was_hidden(self, node: str, other: str, since: float) -> bool:
         """Whether `other` may have been on a side of the fleet that could not see `node`."""
         self.look()
         return max(self._down_at[node], self._apart_at[node, other], self._impaired_at) >= since
-
-    def was_away(self, node: str, since: float) -> bool:
-        """Whether it was out of order, or out of touch with half of the others."""
-        self.look()
-        return max(self._down_at[node], self._cut_off_at[node], self._impaired_at) >= since
 
     def was_troubled(self, node: str, since: float) -> bool:
         self.look()
@@ -63,6 +59,7 @@ class Outages:
             is_frozen
             or not machine.agent
             or engine.halted
+            or engine.frozen
             or machine.store.is_full
             or bool(engine.unpullable)
         )

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from fogorch.client import ComposeFile
-from fogorch.errors import DeniedError
+from fogorch.errors import DeniedError, ProtocolError
 from fogorch.records.bindings import Binding
 from fogorch.records.requests import ChangeKind, Request, request_key
 from fogorch.security.signing import Signed
@@ -84,14 +85,18 @@ class Users:
         self.moves: dict[str, list[Move]] = defaultdict(list)
         self.on_version: list[Callable[[Version], None]] = []
         self._world = world
+        self._restored_at = math.inf
         self._report = report
         world.observers.on_submit.append(self._note_submit)
+
+    def note_restore(self) -> None:
+        self._restored_at = self._world.now
 
     def stored_on(self, machine: Machine, stack: str) -> Version | None:
         signed = machine.store.table(RECORDS).get(request_key(stack))
         try:
             return self.version_of(signed) if signed else None
-        except DeniedError:  # The disk is damaged.
+        except (DeniedError, ProtocolError):  # The disk is damaged.
             return None
 
     def version_of(self, signed: Signed, command: Command | None = None) -> Version:
@@ -121,6 +126,11 @@ class Users:
             node, number = next(((step.node, step.moves) for step in steps), ("", 0))
             where = (group.name, arguments.get("replica") or 0, arguments.get("to") or node)
             self.moves[version.stack.name].append(Move(version, *where, number, self._world.now, command))
+        before = (
+            each for each in self.versions[version.stack.name].values() if each.sent_at < self._restored_at
+        )
+        if self._restored_at <= self._world.now and any(each.rank >= version.rank for each in before):
+            self._report(ViolationError(f"{version} loses to one from before the restore"))
         if not self._is_as_asked(command, version):
             self._report(ViolationError(f"{version} is not what its user's {command.name} asked for"))
 

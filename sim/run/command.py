@@ -1,6 +1,5 @@
 """`fogorch sim run` and `fogorch sim sweep`."""
 
-import logging
 import math
 import os
 import sys
@@ -17,7 +16,7 @@ from rich.console import Console
 
 from fogorch.cli.options import Json
 from fogorch.cli.output import print_json, print_table, remark, say
-from fogorch.errors import FogorchError, InputError
+from fogorch.errors import InputError
 from fogorch.learning.plugins import load_plugin
 from fogorch.spec.durations import format_duration
 from fogorch.spec.resources import format_size, parse_size
@@ -31,7 +30,7 @@ from sim.scenario.plan import draw_plan
 from sim.scenario.reader import find_scenario, read_scenario, shipped
 
 if TYPE_CHECKING:
-    from distributed import Client
+    pass
 
 app = typer.Typer()
 
@@ -143,6 +142,7 @@ def sweep(
     json: Json = False,
 ) -> None:
     """Run a scenario over seeds and parameters on Dask, and report 95% confidence intervals."""
+    from sim.run.cluster import dask_client
     from sim.run.sweep import PluginSource, Point, Sweep  # Dask takes a second to load.
 
     axes = {
@@ -172,7 +172,7 @@ def sweep(
     if work.due:
         fitting = max(1, _limit_bytes(max_memory) // estimate_bytes(largest))
         processes = workers or min(os.cpu_count() or 1, fitting, len(work.due))
-        with _dask(cluster, processes) as client, _progress() as show:
+        with dask_client(cluster, processes) as client, _progress() as show:
             done = iter(range(kept + 1, work.total + 1))
             show("running", kept / work.total)
             work.run(client, lambda: show("running", next(done) / work.total))
@@ -252,24 +252,3 @@ def _progress() -> Iterator[Callable[[str, float], None]]:
 
     with shown:
         yield show
-
-
-@contextmanager
-def _dask(address: str, processes: int) -> Iterator["Client"]:
-    from distributed import Client, KilledWorker
-
-    local = {"n_workers": processes, "threads_per_worker": 1, "memory_limit": 0, "host": "127.0.0.1"}
-    local |= {"dashboard_address": None, "silence_logs": logging.CRITICAL}
-    try:
-        client = Client(address, timeout=10) if address else Client(**local)
-    except (OSError, ValueError) as error:
-        raise FogorchError(f"cannot reach a Dask scheduler at {address}: {error}") from None
-    with client:
-        if not client.nthreads():
-            remark(f"{address} has no workers yet; waiting for one")
-        try:
-            yield client
-        except KilledWorker as error:
-            raise FogorchError(
-                f"a run keeps ending its worker, which may be short of memory: {error}"
-            ) from None

@@ -37,7 +37,7 @@ from node_agent.volumes.manager import VolumeManager
 from sim import recovery
 from sim.checks.violations import ViolationError
 from sim.engine import SimEngine
-from sim.faults import run_faults
+from sim.faults.runs import run_faults
 from sim.stacks import group_of_one
 from tests.support.updates import serve, web
 

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from sim import command
 from sim.burst import run_burst
 from sim.checks.violations import ViolationError
-from sim.faults import Outcome, run_faults
+from sim.faults.runs import Outcome, run_faults
 
 SEEDS = 10
 

@@ -13,7 +13,7 @@ from node_agent.leases.holder import TOKEN_VARIABLE
 from node_agent.store.records import RECORDS
 from node_agent.store.tables import LOSSES
 from node_agent.task_table.table import LOCAL_TASKS
-from sim.faults import run_faults
+from sim.faults.runs import run_faults
 from sim.stacks import MIB, compose_of, group_of_one
 
 SHOP = (
