@@ -35,6 +35,7 @@ class Run:
     key: ContainerKey
     service: Service
     pid: int
+    started_at: float
     healthy_at: float = math.inf
     """Since when it has been healthy. Without a health check, that is since its start."""
     has_crashed: bool = False
@@ -71,7 +72,7 @@ class Containers:
                 self._end(run)
         for key, container in engine.containers.items():
             if container.running and key not in running:
-                running[key] = Run(machine, key, engine.launches[key].service, container.pid)
+                running[key] = Run(machine, key, engine.launches[key].service, container.pid, self._world.now)
                 for listener in self.on_start:
                     listener(running[key])
             if container.running:

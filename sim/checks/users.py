@@ -85,12 +85,13 @@ class Users:
         self.moves: dict[str, list[Move]] = defaultdict(list)
         self.on_version: list[Callable[[Version], None]] = []
         self._world = world
-        self._restored_at = math.inf
+        self.lost_at = math.inf
+        """When the fleet lost its disks, and was restored from a backup."""
         self._report = report
         world.observers.on_submit.append(self._note_submit)
 
-    def note_restore(self) -> None:
-        self._restored_at = self._world.now
+    def note_disaster(self) -> None:
+        self.lost_at = self._world.now
 
     def stored_on(self, machine: Machine, stack: str) -> Version | None:
         signed = machine.store.table(RECORDS).get(request_key(stack))
@@ -126,10 +127,8 @@ class Users:
             node, number = next(((step.node, step.moves) for step in steps), ("", 0))
             where = (group.name, arguments.get("replica") or 0, arguments.get("to") or node)
             self.moves[version.stack.name].append(Move(version, *where, number, self._world.now, command))
-        before = (
-            each for each in self.versions[version.stack.name].values() if each.sent_at < self._restored_at
-        )
-        if self._restored_at <= self._world.now and any(each.rank >= version.rank for each in before):
+        before = (each for each in self.versions[version.stack.name].values() if each.sent_at < self.lost_at)
+        if self.lost_at <= self._world.now and any(each.rank >= version.rank for each in before):
             self._report(ViolationError(f"{version} loses to one from before the restore"))
         if not self._is_as_asked(command, version):
             self._report(ViolationError(f"{version} is not what its user's {command.name} asked for"))

@@ -177,7 +177,8 @@ class Versions:
 
     def _check_start(self, run: Run) -> None:
         last, self._last_run[run.node, run.key] = self._last_run.get((run.node, run.key)), run
-        if last and self.goes_back(last.build, run.build):
+        is_restored = last and last.started_at < self._users.lost_at <= run.started_at
+        if last and not is_restored and self.goes_back(last.build, run.build):
             self._check_rollback(last.build)
 
     def _check_rollback(self, build: Build) -> None:

@@ -206,10 +206,10 @@ class _RestoreRun(_Run):
             self._take(steps, self.step_count)
             faults.stop()
             faults.destroy_all_but_one()
+            self._safety.users.note_disaster()
             world.run_for(2 * world.settings.timing.settle_s)
             if not user.restore(path):
                 raise ViolationError("the backup could not be restored")
-        self._safety.users.note_restore()
         for stack in STACKS:  # From a laptop that remembers none of the versions that the backup lacks.
             self._deploy(stack, by_owner=False)
         return steps
