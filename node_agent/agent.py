@@ -57,10 +57,11 @@ from node_agent.blobs.image_collector import ImageCollector
 from node_agent.blobs.key_exchange import KeyExchange
 from node_agent.blobs.key_store import KeyStore
 from node_agent.blobs.migration import BlobMigration
+from node_agent.blobs.puller import Puller, queue_s
 from node_agent.blobs.replication import BlobReplication
 from node_agent.blobs.service import BlobService
 from node_agent.blobs.store import BlobStore
-from node_agent.blobs.transfers import BlobTransfers, queue_s
+from node_agent.blobs.transfers import BlobTransfers
 from node_agent.blobs.uplink import Uplink
 from node_agent.clock import Clock, sleep
 from node_agent.detect.anomaly_detector import AnomalyDetector
@@ -259,7 +260,7 @@ class Agent:
             peers,
             gateway,
             holders,
-            uplink,
+            Puller(timing, clock, uplink, blob_store),
             key_exchange,
             blob_store,
         )

@@ -65,10 +65,7 @@ def upload(
             return status.copies
         _pace(connection, pacer, size_bytes, asked_at, status.pause_s, status.queue_s)
         if not wanted:
-            rest_of_root = (
-                ChunkRange(root.digest, each.offset, root.length - each.offset) for each in status.missing
-            )
-            wanted = list(status.missing if status.root_bytes else rest_of_root)
+            wanted = list(status.missing_with(root.length))
 
 
 def find(

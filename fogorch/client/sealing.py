@@ -12,21 +12,18 @@ from urllib.parse import urlsplit
 
 from fogorch.blobs.chunks import KEY_BYTES, padded
 from fogorch.blobs.cutting import ChunkTree
-from fogorch.blobs.keys import box_key_of, derive, is_checked, name_of, unsealed, unwrap, wrap, xor
-from fogorch.blobs.readers import Reader
-from fogorch.client import blob_transfers
+from fogorch.blobs.keys import derive, is_checked, name_of, unsealed, unwrap, wrap
+from fogorch.client import blob_transfers, key_boxes
 from fogorch.client.key_client import KeyClient
 from fogorch.client.record_client import RecordClient, StackState
 from fogorch.codec import wire
-from fogorch.errors import FogorchError
-from fogorch.records.blobs import BLOB_COPIES, Audience, Blob
-from fogorch.records.keys import BlobKeys, SealedValues
+from fogorch.records.blobs import Audience, Blob
+from fogorch.records.keys import SealedValues
 from fogorch.security.encryption import Cipher
 from fogorch.security.identity import fingerprint, key_to_pem
 from fogorch.spec.bundles import MAX_SECRET_BYTES, Bundle, BundleReader, Content, InMemory
 from fogorch.spec.stack import Group, KeyBox, Sealed, Service, Stack, Wrapped
 
-_HOLDERS_OF_HALF = 4
 _TAG_BYTES = 8
 
 
@@ -48,7 +45,8 @@ class Sealer:
         self._keys: dict[str, bytes] = {}
         self._names: dict[tuple[Audience, bytes], str] = {}
         self._trees: dict[str, tuple[Audience, ChunkTree]] = {}
-        self._secret: tuple[bytes, Wrapped] | None = None
+        self._secret = b""
+        self._wrapped_secret: Wrapped | None = None
 
     def sealed_state(self) -> StackState:
         """Returns the running version with its plain values sealed, so that no later record repeats them."""
@@ -62,7 +60,7 @@ class Sealer:
         """For a version that has run with plain values."""
         stack = replace(stack, groups=tuple(map(self._sealed_as_it_runs, stack.groups)))
         boxes = (*stack.key_boxes, *self._boxes((*stack.groups, *earlier), is_needed=False))
-        return replace(stack, key_boxes=boxes, secret=self._secret[1] if self._secret else stack.secret)
+        return replace(stack, key_boxes=boxes, secret=self._wrapped_secret or stack.secret)
 
     def blob(self, content: Content, service: str, group: Group) -> str:
         """Returns the name of the blob with that content."""
@@ -71,7 +69,8 @@ class Sealer:
             return kept
         if (audience, digest) not in self._names:
             # Nodes that may read one group's chunks must not recognise them in another's.
-            tree = ChunkTree(content, derive(self._secret_for(group), "chunks", *map(str, group.constraints)))
+            secret = derive(self._secret_for(audience), "chunks", *map(str, group.constraints))
+            tree = ChunkTree(content, secret)
             name = self._names[audience, digest] = name_of(tree.root.digest, tree.key + digest)
             self._keys[name], self._trees[name] = tree.key + digest, (audience, tree)
         return self._names[audience, digest]
@@ -104,11 +103,8 @@ class Sealer:
 
     def with_keys(self, stack: Stack) -> Stack:
         """Adds the boxes in which the stack's keys travel to its nodes."""
-        if not (private := [group for group in stack.groups if group.key_names]):
-            return stack
-        self._secret_for(private[0])
-        assert self._secret
-        return replace(stack, key_boxes=self._boxes(stack.groups, is_needed=True), secret=self._secret[1])
+        boxes = tuple(self._boxes(stack.groups, is_needed=True))
+        return replace(stack, key_boxes=boxes, secret=self._wrapped_secret) if boxes else stack
 
     def upload(self, on_progress: Callable[[int, int], None]) -> None:
         total_bytes, before = sum(tree.root.tree_bytes for _, tree in self._trees.values()), 0
@@ -149,24 +145,14 @@ class Sealer:
 
     def _running_blobs(self, content: Content, service: str, group: Group) -> Iterator[str]:
         """Yields the running version's blobs that have this content, and that the cluster has not lost."""
-        last, digest = self._last, content.digest
-        alike = (
-            (each, other)
-            for other in last.specs
-            if other.constraints == group.constraints
-            for each in other.services
-        )
-        for each, other in (*self._running(service), *alike):
-            for name in each.blobs:
-                audience, key = self._audience(other), self._running_keys.get(name, b"")
-                is_same = (
-                    key[KEY_BYTES:] == digest
-                    if is_checked(name)
-                    else key and _is_old_blob(name, key, audience, content)
-                )
-                zones = (last.home, *last.blob_zones)
-                if is_same and (
-                    name in self._keys or blob_transfers.find(self._records.connection, audience, name, zones)
+        last, connection = self._last, self._records.connection
+        own = ((each.blobs, other) for each, other in self._running(service))
+        alike = ((other.blobs, other) for other in last.specs if other.constraints == group.constraints)
+        for names, other in (*own, *alike):
+            audience, zones = self._audience(other), (last.home, *last.blob_zones)
+            for name in (name for name in names if name in self._running_keys):
+                if _has_content(name, key := self._running_keys[name], audience, content) and (
+                    name in self._keys or blob_transfers.find(connection, audience, name, zones)
                 ):
                     self._keys[name] = key
                     yield name
@@ -179,10 +165,8 @@ class Sealer:
         return replace(group, services=tuple(services))
 
     def _seal(self, service: Service, group: Group) -> Sealed:
-        secret, values = (
-            derive(self._secret_for(group), "values", service.name),
-            SealedValues(service.environment, service.webhook),
-        )
+        secret = derive(self._secret_for(self._audience(group)), "values", service.name)
+        values = SealedValues(service.environment, service.webhook)
         size_bytes = len(bare := wire.encode(replace(values, padding=b"\0")))
         data = wire.encode(replace(values, padding=bytes(1 + len(padded(bare)) - size_bytes)))
         key = derive(secret, "key", data)
@@ -194,20 +178,18 @@ class Sealer:
         webhook_tag = derive(secret, "webhook", service.webhook)[:_TAG_BYTES].hex() if service.webhook else ""
         return Sealed(name, Cipher(key).encrypt(data), tags, webhook_tag)
 
-    def _secret_for(self, group: Group) -> bytes:
+    def _secret_for(self, audience: Audience) -> bytes:
         """The stack gets a new one if this user lacks the old, or if another who had it is revoked."""
         if not self._secret:
             own, last = self._records.credentials.key, self._state.request
-            users = [own.public_key(), *self._key_client.readers(self._audience(group)).users]
-            secret = unwrap(last.stack.secret, own)
-            if (
-                not secret
-                or not last.stack.secret
-                or last.stack.secret.seals.keys() - set(map(fingerprint, users))
-            ):
-                secret = derive(key_to_pem(own).encode(), "secret", last.stack.name, str(last.counter))
-            self._secret = secret, wrap(secret, users)
-        return self._secret[0]
+            users = [own.public_key(), *self._key_client.readers(audience).users]
+            is_safe = last.stack.secret and last.stack.secret.seals.keys() <= set(map(fingerprint, users))
+            kept = unwrap(last.stack.secret, own) if is_safe else b""
+            self._secret = kept or derive(
+                key_to_pem(own).encode(), "secret", audience.stack, str(last.counter)
+            )
+            self._wrapped_secret = wrap(self._secret, users)
+        return self._secret
 
     def _by_audience(self, groups: tuple[Group, ...]) -> dict[Audience, dict[str, bytes]]:
         found: dict[Audience, dict[str, bytes]] = {}
@@ -217,58 +199,13 @@ class Sealer:
                     found.setdefault(self._audience(group), {})[name] = key
         return found
 
-    def _boxes(self, groups: tuple[Group, ...], *, is_needed: bool) -> tuple[KeyBox, ...]:
-        boxes = []
+    def _boxes(self, groups: tuple[Group, ...], *, is_needed: bool) -> Iterator[KeyBox]:
         for audience, keys in self._by_audience(groups).items():
-            assert self._secret
-            key = box_key_of(self._secret[0], audience.constraints, names := tuple(sorted(keys)))
-            whole, *halves = self._holders(audience, is_needed=is_needed)
-            first = derive(key, "half")
-            wrapped = (
-                wrap(half, [r.key for r in nodes])
-                for half, nodes in zip((first, xor(key, first)), halves, strict=False)
-            )
-            zones = tuple(
-                dict.fromkeys(reader.identity.zone for nodes in (whole, *halves) for reader in nodes)
-            )
-            content = Cipher(key).encrypt(wire.encode(BlobKeys(keys)))
-            boxes.append(
-                KeyBox(
-                    audience.constraints,
-                    names,
-                    content,
-                    wrap(key, [r.key for r in whole]),
-                    tuple(wrapped),
-                    zones,
-                )
-            )
-        return tuple(boxes)
-
-    def _holders(self, audience: Audience, *, is_needed: bool) -> list[list[Reader]]:
-        """Returns the nodes that get the key, and then those that get each half of it, if any do.
-
-        One half goes to signers alone. They could certify an eligible node at any time, so this opens nothing
-        to a thief that was closed before, and the disk of neither side tells anything by itself.
-        """
-        readers = self._key_client.readers(audience)
-        signers = readers.signers[:_HOLDERS_OF_HALF]
-        others = [each for each in readers.others if not each.identity.signer][:_HOLDERS_OF_HALF]
-        if not others and len(signers) > 1:
-            signers, others = signers[:1], signers[1:]
-        if len(readers.eligible) < BLOB_COPIES and signers and others:
-            return [readers.eligible, signers, others]
-        if readers.eligible or not is_needed:
-            return [readers.eligible]
-        wanted = " and ".join(map(str, audience.constraints))
-        if not signers:
-            raise FogorchError(
-                f"no known node meets {wanted}, and no signer answers that could keep the stack's keys"
-            )
-        self._warn(
-            f"no node meets {wanted} yet, so the signer {signers[0].identity.name} can read the environment, "
-            "files and secrets, and keeps their keys until one does"
-        )
-        return [signers]
+            readers = self._key_client.readers(audience)
+            holders = key_boxes.holders_among(readers)
+            if is_needed and not any(holders):
+                holders = key_boxes.last_resort(readers, audience.constraints, self._warn)
+            yield key_boxes.box_of(self._secret_for(audience), audience.constraints, keys, holders)
 
     def _audience(self, group: Group) -> Audience:
         return Audience(self._last.stack.name, self._last.home, group.constraints)
@@ -284,8 +221,10 @@ def _with_sealed(service: Service, sealed: Sealed) -> Service:
     return replace(service, environment={}, webhook=webhook, sealed=sealed)
 
 
-def _is_old_blob(name: str, key: bytes, audience: Audience, content: Content) -> bool:
-    """Whether release 0.1.0 would have made that blob of this content, with that key."""
+def _has_content(name: str, key: bytes, audience: Audience, content: Content) -> bool:
+    """A key has its content's digest. A blob of release 0.1.0 is made again, as that release did it."""
+    if is_checked(name):
+        return key[KEY_BYTES:] == content.digest
     if isinstance(content, InMemory):
         data = content.data
     else:

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from fogorch.client import history, image_volumes, request_edits, safeguards
 from fogorch.client.image_volumes import Declared
 from fogorch.client.images import ImageResolver
+from fogorch.client.key_boxes import with_boxes_of
 from fogorch.client.key_client import KeyClient
 from fogorch.client.nodes import meets_constraints
 from fogorch.client.origins import Origins
@@ -74,7 +75,7 @@ class StackChange:
             raise InputError(origins.stale_data[0])
         self._steps = origins.steps
         self.warnings += [*image_volumes.notices(stack, request.stack), *safeguards.swaps(stack, last)]
-        stack = _with_boxes_of(request, stack)
+        stack = with_boxes_of(request, stack)
         return request_edits.redeployed(
             request, request_edits.with_generations(stack, request.stack, restarted)
         )
@@ -124,18 +125,6 @@ class StackChange:
     def _origins(self) -> Origins:
         state, fits = self._state, partial(meets_constraints, self._records.connection)
         return Origins(self.last, state.request.origins, state.bindings, self.tasks, self.refuse, fits)
-
-
-def _with_boxes_of(last: Request, stack: Stack) -> Stack:
-    """Keeps the keys of the specs that an update may go back to."""
-    lacking = {(group.constraints, name) for group in last.specs for name in group.key_names}
-    boxes = list(stack.key_boxes)
-    lacking -= {(box.constraints, name) for box in boxes for name in box.names}
-    for box in last.stack.key_boxes:
-        if found := lacking & {(box.constraints, name) for name in box.names}:
-            boxes.append(box)
-            lacking -= found
-    return replace(stack, key_boxes=tuple(boxes), secret=stack.secret or last.stack.secret)
 
 
 def scale(records: RecordClient, stack: str, replicas: Mapping[str, int]) -> Receipt:

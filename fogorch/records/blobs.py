@@ -1,5 +1,6 @@
 """How the chunks of blobs travel, and how a user asks a node about an image."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -96,6 +97,15 @@ class BlobStatus:
     missing: tuple[ChunkRange, ...] = ()
     pause_s: float = 0.0
     copies: int = 0
+
+    def missing_with(self, root_bytes: int) -> Iterator[ChunkRange]:
+        """Yields what is `missing`, given the size of the root."""
+        if self.root_bytes:
+            yield from self.missing
+        elif root_bytes:
+            for root in self.missing:
+                offset = root.offset if root.offset < root_bytes else 0
+                yield ChunkRange(root.digest, offset, root_bytes - offset)
 
     @property
     def progress(self) -> str:

@@ -103,7 +103,9 @@ class BlobStore:
             [],
         )
         for digest, size_bytes in lacking.items():
-            offset = len(self._unfinished.get(digest, b""))
+            if (offset := len(self._unfinished.get(digest, b""))) >= size_bytes > 0:
+                del self._unfinished[digest]  # Its sender lied about the size.
+                offset = 0
             missing.append(ChunkRange(digest, offset, max(0, size_bytes - offset)))
         sizes = (found.root.size_bytes, found.done_bytes, found.root.tree_bytes) if found.root else (0, 0, 0)
         has_others = any(stored.is_complete and other != name for other, stored in self.of(stack).items())
