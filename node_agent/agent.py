@@ -298,7 +298,7 @@ class Agent:
             events, settings.monitoring, table, monitor, demand, estimator, profiles, profile_publisher
         )
         calibrator = Calibrator(buffer, estimator)
-        reservations = Reservations(me, table, specs, estimator, calibrator)
+        reservations = Reservations(me, table, keys, specs, estimator, calibrator)
         selector = self.selector = ModelSelector(buffer, estimator)
         load_detector = LoadDetector(
             me, events, monitor, taints, anomalies, worker, settings.learning.train_below
@@ -402,7 +402,7 @@ class Agent:
             )
             self._inbound = Inbound(me, timing, clock, rng, instances, engine, sockets, outbound, removed)
             find_hosts, drain = outbound.find_hosts, self._inbound.drain
-        restorer = TaskRestorer(me, timing, routines, records, membership, engine, table, transfers)
+        restorer = TaskRestorer(me, timing, routines, records, membership, engine, table, transfers, keys)
         recovery = self._recovery = Recovery(
             me,
             timing,
@@ -418,7 +418,6 @@ class Agent:
             engine,
             table,
             volumes,
-            blob_store,
             restorer,
         )
 
@@ -624,7 +623,7 @@ class Agent:
         table.changed.subscribe(round_trips.on_tasks)
         blob_store.wanted.subscribe(replication.on_wanted)
         blob_store.damaged.subscribe(replication.mark)
-        keys.added.subscribe(replication.on_wanted)
+        keys.added.subscribe(replication.on_wanted, supervisor.replan, reservations.on_key)
         recent.sampled.subscribe(
             calibrator.on_usage, estimator.on_usage, reservations.on_usage, peaks.on_usage
         )

@@ -12,6 +12,8 @@ from fogorch.spec.stack import Stack
 
 KEPT_VERSIONS = 10
 
+_ABOVE_ANY_HASH = 2**64 - 1
+
 
 class Direction(StrEnum):
     FORWARD = auto()
@@ -137,7 +139,8 @@ class PastVersion:
 
     @property
     def version(self) -> tuple[int, ...]:
-        return (self.counter,)
+        """One whose environment has been sealed since replaces the one that had it in the clear."""
+        return (self.counter, _ABOVE_ANY_HASH) if self.stack.key_boxes else (self.counter,)
 
     def brought(self, group: str, revision: str) -> bool:
         """Whether this version asked for that spec, and did not merely fall back on it."""

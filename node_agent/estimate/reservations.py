@@ -19,6 +19,7 @@ from fogorch.learning.estimator.summaries import DAY, HOUR
 from fogorch.records.tasks import Slot
 from fogorch.spec.resources import AXES, Resources
 from fogorch.spec.stack import Group
+from node_agent.blobs.key_store import KeyStore
 from node_agent.estimate.calibrator import Calibrator
 from node_agent.estimate.estimator import Estimator
 from node_agent.estimate.specs import ServiceSpec, Specs
@@ -40,6 +41,7 @@ class Reservations:
 
     _me: str
     _table: TaskTable
+    _keys: KeyStore
     _specs: Specs
     _estimator: Estimator
     _calibrator: Calibrator
@@ -158,7 +160,8 @@ class Reservations:
         return Pool(self._estimator.capacity, self._estimator.risk, {None: forecast, **beside}).reserved
 
     def _subjects(self, slot: Slot, group: Group) -> list[Subject]:
-        return [Subject(*launch.key, launch.revision) for launch in launches_of(self._me, slot, group)]
+        launches = launches_of(self._me, slot, self._keys.as_run(slot.stack, group))
+        return [Subject(*launch.key, launch.revision) for launch in launches]
 
     def _specs_of(self, stack: str, group: Group) -> tuple[ServiceSpec, ...]:
         return _as_written(self._specs.of(stack, group), self.too_large(stack, group)[1])
@@ -177,6 +180,13 @@ class Reservations:
         self._estimator.track({s: spec for members in self._members.values() for s, spec in members.items()})
         self._cached, self._shaped_at = None, self._estimator.recent.count
         self.republish()
+
+    def on_key(self, stack: str, name: str) -> None:
+        """Only with it is the revision known of a container that `was_plain`."""
+        for local in self._table.of(stack):
+            if any(service.was_plain for service in local.group.services):
+                self._members.pop(_key(local), None)
+                self.on_tasks()
 
     def on_sample(self, sample: Sample) -> None:
         """A rise must show twice, since a container that starts or ends is outside for a moment."""

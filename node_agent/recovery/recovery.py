@@ -11,15 +11,12 @@ nobody knows is due to be replaced, and goes like any outdated container if its 
 
 import logging
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from random import Random
 
-from fogorch.errors import FogorchError
 from fogorch.records.requests import Request
 from fogorch.records.tasks import Slot, Task
 from fogorch.security.signing import Verified
-from node_agent.blobs.store import BlobStore
 from node_agent.clock import Clock, sleep
 from node_agent.gossip.anti_entropy import AntiEntropy
 from node_agent.membership.members import Membership
@@ -57,7 +54,6 @@ class Recovery:
     _engine: Engine
     _table: TaskTable
     _volumes: VolumeManager
-    _blob_store: BlobStore
     _restorer: TaskRestorer
 
     def __post_init__(self) -> None:
@@ -97,9 +93,6 @@ class Recovery:
             self._claim_all()
 
     async def _run(self) -> None:
-        for name, info in list(self._blob_store.index.items()):
-            with suppress(FogorchError):
-                await self._blob_store.open(name, info.audience.stack)  # That drops a blob that is damaged.
         if self._buffer.has_gaps:
             await self._catch_up()
             self._close_gaps()

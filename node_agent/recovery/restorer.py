@@ -13,6 +13,7 @@ from fogorch.records.tasks import ServiceStatus, Slot, Task
 from fogorch.spec.accelerators import Demand, assign
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group
+from node_agent.blobs.key_store import KeyStore
 from node_agent.blobs.transfers import BlobTransfers
 from node_agent.clock import sleep
 from node_agent.membership.members import Membership
@@ -57,6 +58,7 @@ class TaskRestorer:
     _engine: Engine
     _table: TaskTable
     _transfers: BlobTransfers
+    _keys: KeyStore
 
     def restore(
         self, instances: Iterable[Instance], listed: Mapping[Slot, Task], held: Mapping[Slot, LocalTask]
@@ -86,7 +88,8 @@ class TaskRestorer:
         stored = (local.group for slot, local in held.items() if slot.stack == stack)
         specs = [*self._specs(instance), *stored] if replicas else []
         for slot, group in ((Slot(stack, g.name, replica), g) for replica in replicas for g in specs):
-            launches = [launch for launch in launches_of(self._me, slot, group) if launch.key in containers]
+            launches = launches_of(self._me, slot, self._keys.as_run(stack, group))
+            launches = [launch for launch in launches if launch.key in containers]
             matches = sum(launch.revision == containers[launch.key].revision for launch in launches)
             task = listed.get(slot)
             is_listed = bool(task and task.revision == group.revision and not task.stopping)

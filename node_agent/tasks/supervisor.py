@@ -19,7 +19,7 @@ from node_agent.clock import Clock, Wakeup, rest, sleep
 from node_agent.routines import Routines
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.interface import ContainerKey, Launch
-from node_agent.runtime.launches import keys_of, launches_of
+from node_agent.runtime.launches import keys_of
 from node_agent.settings import Timing
 from node_agent.signals import Signal
 from node_agent.store.event_log import EventLog
@@ -125,7 +125,7 @@ class Supervisor:
         if new.record.earlier or new.record.purge or self._table.of(new.record.stack.name):
             self._wakeup.set()
 
-    def replan(self) -> None:
+    def replan(self, *_: object) -> None:
         self._is_replanned = False
         self._wakeup.set()
 
@@ -144,7 +144,8 @@ class Supervisor:
         """Reuses the known launches while the task keeps its spec, since they are costly to build."""
         keys = keys_of(local.task.slot, local.group)
         known = [old.launch for key in keys if (old := before.get(key)) and old.local.group is local.group]
-        return known if len(known) == len(keys) else launches_of(self._me, local.task.slot, local.group)
+        is_final = len(known) == len(keys) and not any(launch.service.was_plain for launch in known)
+        return known if is_final else self._starter.launches(local)
 
     async def _pass(self) -> None:
         # What a survey says about a container that was being acted on may be out of date already.

@@ -133,3 +133,27 @@ def test_an_old_backup_restores(old, tmp_path):
     assert (report.parcels, report.gaps) == (2, ())
     zone.run_for(60)
     assert_whole(zone)
+
+
+def test_deploying_the_same_file_seals_it_and_its_history_and_restarts_nothing(old, written):
+    zone = old.zone
+    zone.start("b")
+    old.submit()
+    zone.run_for(10)
+    eve = zone.client(user=zone.add_user("eve", "admin"))
+    assert eve.preview(written(SHOP % "hunter2")).changes == ()
+    eve.wait(eve.deploy(written(SHOP % "hunter2")))
+    assert not zone.client().deploy(written(SHOP % "hunter2")).changed
+    host = zone.host_of("shop")
+    zone.machines[host].kill_agent()
+    zone.start(host)
+    zone.run_for(60)
+    assert zone.starts() == 1
+    for machine in zone.machines.values():
+        tables = machine.store._tables.values()
+        assert [key for table in tables for key, row in table.items() if b"hunter2" in wire.encode(row)] == []
+    assert [[change.key for change in each.changes] for each in eve.history("shop")] == [[""], ["image"], []]
+    eve.wait(eve.deploy(written(SHOP % "next")))
+    assert_whole(zone, "next")
+    eve.wait(eve.roll_back("shop", 1))
+    assert_whole(zone)
