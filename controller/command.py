@@ -113,13 +113,20 @@ def controller(
         ended, loop = manager.run(), asyncio.get_running_loop()
         with closing(store), ThreadPoolExecutor(1) as thread:
             in_thread = partial(loop.run_in_executor, thread)
-            context = Context(folder.credentials, store, time.time, in_thread, asyncio.to_thread)
+            context = Context(
+                folder.credentials, store, time.time, in_thread, asyncio.to_thread, folder.ask_soon
+            )
             service = Controller(context, first, policy, space_bytes)
             listener = await server.listen(
                 lambda: folder.credentials, address, context.router, user_rate=server.NODE_RATE
             )
+
+            def take_up_renewal() -> None:
+                context.trust.adopt(folder.credentials)
+                folder.announce(str(reachable))
+
             try:
-                folder.keep_renewed()
+                folder.keep_renewed(take_up_renewal)
                 await asyncio.to_thread(folder.announce, str(reachable))
                 manager.ready(f"{context.name} is listening on {address}")
                 await ended

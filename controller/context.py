@@ -32,15 +32,17 @@ class Context:
     wall: Callable[[], float]
     _store: Offload
     _compute: Offload
+    _on_unknown_issuer: Callable[[], None] = lambda: None
 
     def __post_init__(self) -> None:
         self.name = self._credentials.identity.name
-        self.trust = Trust(self._credentials.authority)
+        self.trust = Trust.of(self._credentials)
         self.revoked: set[str] = set()
         """The revoked keys that have been read from the database so far."""
         self.router = Router(
             revoked=self.revoked, provider_filter=lambda call, caller, argument, handler: handler(argument)
         )
+        self.router.check_certificate = self._check_certificate
         self._changes: dict[str, set[asyncio.Event]] = {}
         self._database.prepare(self.trust.cluster)
 
@@ -115,6 +117,12 @@ class Context:
         if ticket.holder in self.revoked:
             raise RevokedError.of("user", ticket.user)
         return replace(node, role=Role.PARTICIPANT, name=ticket.user, key=ticket.holder), ticket
+
+    def _check_certificate(self, caller: Identity) -> None:
+        """A caller that has renewed is the first sign that the authority has a new key."""
+        if caller.certificate and not self.trust.generation_of(caller.certificate):
+            self._on_unknown_issuer()
+        self.trust.check_caller(caller)
 
 
 async def pause(event: asyncio.Event, duration_s: float) -> None:

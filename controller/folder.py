@@ -18,32 +18,30 @@ FORMAT = 1
 class _Notes:
     address: str = ""
     number: int = 0
+    rotations: int = 0
 
 
 class DataFolder(EnrolledFolder[_Notes]):
-    """It calls a signer to join, to renew, and when its address has changed. Otherwise nodes call it."""
+    """It calls a signer to join, to renew, and to say where it is. Otherwise nodes call it."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path, "controller.toml", FORMAT)
         self.database = self.path / "models.sqlite"
 
     def announce(self, address: str) -> None:
-        known = self.read()
-        if address != known.address:
-            # The number is spent first, since a record whose answer was lost may have arrived.
-            known, credentials = replace(known, address="", number=known.number + 1), self.credentials
-            self.write(known)
-            record = ControllerRecord(credentials.identity.name, address, known.number)
-            call_signer(
-                self.join_endpoints,
-                credentials.authority,
-                calls.ANNOUNCE,
-                Trust(credentials.authority).sign(record, credentials),
-            )
-            self.write(replace(known, address=address))
+        """Also after a renewal under a new key of the authority, so that the fleet can see that."""
+        with self._turn:
+            known, credentials = self.read(), self.credentials
+            if (address, len(credentials.links)) != (known.address, known.rotations):
+                # The number is spent first, since a record whose answer was lost may have arrived.
+                self.write(known := _Notes("", known.number + 1, len(credentials.links)))
+                record = ControllerRecord(credentials.identity.name, address, known.number)
+                signed, root = Trust.of(credentials).sign(record, credentials), credentials.root
+                call_signer(self.join_endpoints, root or credentials.authority, calls.ANNOUNCE, signed)
+                self.write(replace(known, address=address))
 
     def _first_notes(self, nodes: list[NodeRecord]) -> _Notes:
         return _Notes()
 
     def _notes_in(self, content: Mapping[str, Any]) -> _Notes:
-        return _Notes(content["address"], int(content["number"]))
+        return _Notes(content["address"], int(content["number"]), int(content.get("rotations", 0)))

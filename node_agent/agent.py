@@ -29,6 +29,7 @@ from fogorch.records.zones import HomeRecord, ZoneRecord
 from fogorch.rpc import calls
 from fogorch.rpc.pipes import Opening, Pipe
 from fogorch.rpc.router import Router
+from fogorch.security.rotation import Rotation
 from fogorch.security.signing import Trust
 from fogorch.spec.accelerators import Accelerator
 from node_agent.api.advice import Adviser
@@ -214,6 +215,7 @@ class Agent:
         records.load()
 
         router = self.router = Router(zone, records.revoked, filter_for_provider)
+        router.check_certificate = trust.check_caller
         for_zone, for_stack = Router(), Router()
         peers = self.peers = Peers(keyring, timing, membership, router, transport)
         engine = self._engine = Engine(clock, events, runtime)
@@ -585,7 +587,9 @@ class Agent:
         records.changes(NodeRecord).subscribe(announcer.on_record, steward.on_node, protocols.on_node)
         records.changes(ZoneAssignment).subscribe(replication.on_decision)
         records.changes(Binding).subscribe(replication.on_decision)
+        records.changes(NodeRecord).subscribe(renewer.on_node)
         records.changes(NodeLabels).subscribe(renewer.on_labels)
+        records.changes(Rotation).subscribe(renewer.on_rotation)
         records.changes(NodeProfiles).subscribe(profiles.on_profiles, profile_publisher.on_profiles)
         records.changes(ZoneRecord).subscribe(steward.on_zone)
         records.changes(TaintOrder).subscribe(taints.on_order)
@@ -860,7 +864,7 @@ class Agent:
                 self._buffer,
                 self.records,
                 self.membership,
-                authority,
+                lambda: self._enrolment.authority,
                 self._settings.certificate_life_s,
                 self._sync,
                 self._audit,

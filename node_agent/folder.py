@@ -97,9 +97,20 @@ class DataFolder:
             for signed in page.records
             if signed.is_a(*_FLEET_WIDE) or (signed.is_a(NodeRecord) and page.zone == identity.zone)
         ]
-        admin = authority.issue(Identity(Role.ADMIN, _free_user(authority, contacts)), new_key(), now, life_s)
+        trust = Trust(authority.certificate)
+        trust.learn_from(signed for page in pages for signed in page.records)
+        if not trust.is_newest(authority):
+            raise InputError("the authority's key was replaced while that backup was made; use another")
+
+        def issue(identity: Identity) -> Credentials:
+            key = new_key()
+            return trust.credentials_for(
+                key, to_der(authority.certify(identity, key.public_key(), now, life_s))
+            )
+
+        admin = issue(Identity(Role.ADMIN, _free_user(trust, contacts)))
         Config((address,), admin, (str(Address.parse(address).join_endpoint),)).write(self.admin_config)
-        credentials = authority.issue(identity, new_key(), now, life_s)
+        credentials = issue(identity)
         tables.create(self.state)
         self.write(Enrolment(credentials, (*dict.fromkeys(contacts), founding_account(admin)), authority))
 
@@ -120,7 +131,9 @@ def _read(path: Path) -> Enrolment:
     with files.reading(path, FORMAT) as content:
         credentials, key = Credentials.from_pem(content["credentials"]), content.get("authority_key")
         try:
-            Trust(credentials.authority).holder_of(to_der(credentials.certificate))
+            trust = Trust.of(credentials)
+            if not trust.rotation:  # With one, a zone may tolerate a certificate that it does not list.
+                trust.holder_of(to_der(credentials.certificate))
             contacts = [wire.decode(Signed, base64.b64decode(text)) for text in content["first_contacts"]]
         except FogorchError as error:
             raise ValueError(error) from None
@@ -128,10 +141,10 @@ def _read(path: Path) -> Enrolment:
         return Enrolment(credentials, contacts, authority, tuple(map(str, content[files.JOIN_ENDPOINTS_KEY])))
 
 
-def _free_user(authority: Authority, records: list[Signed]) -> str:
+def _free_user(trust: Trust, records: list[Signed]) -> str:
     """Returns a name that no account has, since the old administrator's may still be in use."""
-    trust = Trust(authority.certificate)
-    taken = {trust.verify(Account, signed).record.name for signed in records if signed.is_a(Account)}
+    accounts = (signed for signed in records if signed.is_a(Account) and trust.admits(signed.certificate))
+    taken = {trust.verify(Account, signed).record.name for signed in accounts}
     return next(
         name for name in ("admin", *(f"admin-{n + 2}" for n in range(len(taken)))) if name not in taken
     )

@@ -66,6 +66,7 @@ class Machine:
         if self.agent:
             return self.agent
         self._transport = SimTransport(self._network, self.identity, self.settings.address, self.clock)
+        self._transport.renew(self.enrolment.credentials)
         release = self.release(self._trust, self.enrolment.credentials)
         agent = self.agent = Agent(
             self.settings,

@@ -19,7 +19,7 @@ from fogorch.records.topology import Topology
 from fogorch.rpc.calls import TUNNEL, Call, Q, R
 from fogorch.rpc.pipes import Chunk, Opening, Pipe
 from fogorch.rpc.router import Router
-from fogorch.security.identity import ANY_SIGNER, Credentials, Identity
+from fogorch.security.identity import ANY_SIGNER, Credentials, Identity, is_issued_by, to_der
 from fogorch.spec.addresses import Address
 from node_agent.clock import Clock
 from node_agent.routines import Routines
@@ -259,6 +259,9 @@ class _Resumed(NamedTuple):
 
 
 class SimTransport:
+    _root = b""
+    _chain: tuple[bytes, ...] = ()
+
     def __init__(self, network: Network, identity: Identity, address: str, clock: Clock) -> None:
         self.identity = identity
         self.router: Router | None = None
@@ -276,6 +279,8 @@ class SimTransport:
 
     def renew(self, credentials: Credentials) -> None:
         self.identity = credentials.identity
+        self._root = to_der(credentials.root) if credentials.root else b""
+        self._chain = (self.identity.certificate, *map(to_der, credentials.links))
 
     def finds_expired(self, other: Identity) -> bool:
         return other.expires_at < self._clock.wall()
@@ -286,12 +291,15 @@ class SimTransport:
             signer = self._network.listeners.get(address := str(Address(host, port - 1)))
             peer = Peer(signer.identity.name if signer else host, address)
         callee = self._network.listeners.get(peer.address)
-        if callee and self.finds_expired(callee.identity):
+        if callee and (self.finds_expired(callee.identity) or self._has_dropped_issuer_of(callee)):
             peer = peer._replace(name="")  # The handshake fails, as with a node of another name.
         return self._network.call(self.identity, peer, call, argument, timeout_s)
 
     async def open(self, peer: Peer, opening: Opening, timeout_s: float) -> Pipe:
         return await self._network.open(self.identity, peer, TUNNEL, opening, timeout_s)
+
+    def _has_dropped_issuer_of(self, callee: "SimTransport") -> bool:
+        return bool(self._root) and not any(is_issued_by(each, self._root) for each in callee._chain)
 
     async def stop_serving(self) -> None:
         self.router = None

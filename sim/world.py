@@ -242,6 +242,7 @@ class SimConnection:
     on_submit: Callable[[tuple[Signed, ...]], None] | None = None
 
     def __init__(self, world: World, via: str, user: Identity) -> None:
+        self.trust = world.trust
         self._world = world
         self._user = user
         self._shunned = ""

@@ -23,6 +23,7 @@ _BUILT_IN = {
     "zone": "zones",
     **dict.fromkeys(("backup", "restore"), "backups"),
     **dict.fromkeys(("user", "users", "audit"), "users"),
+    "authority": "authority",
     "topology": "topology.command",
     "ui": "ui",
     **dict.fromkeys(("serve", "twin"), "serving"),

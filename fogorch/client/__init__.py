@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from fogorch.client.accounts import User
+from fogorch.client.authority import RotationReport
 from fogorch.client.backup import BackupReport
 from fogorch.client.client import Client
 from fogorch.client.deploy import Preview
@@ -195,6 +196,7 @@ __all__ = [
     "RevokedError",
     "RiskInfo",
     "Role",
+    "RotationReport",
     "Round",
     "RoundInfo",
     "RoundReport",

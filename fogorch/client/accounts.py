@@ -61,6 +61,7 @@ def add(
         raise InputError(f"cannot make {path} for {name}'s key: {error.strerror}") from None
     try:
         reply = records.connection.call(calls.CERTIFY, records.sign(account))
+        records.trust.learn_from(reply.first_contacts)
         credentials = records.trust.credentials_for(key, reply.certificate)
         nodes = records.connection.call(calls.LIST_CONTACTS, Nothing()).addresses[:_NODES_IN_CONFIG]
     except FogorchError:

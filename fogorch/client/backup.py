@@ -1,6 +1,7 @@
 """Makes a backup of a cluster, and restores one."""
 
 from collections.abc import Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -44,7 +45,8 @@ def back_up(records: RecordClient, path: Path, passphrase: str) -> BackupReport:
     connection = records.connection
     nodes, made_at = connection.call(calls.LIST_NODES, Nothing()), connection.wall()
     order = records.sign(BackupOrder(made_at))
-    authority = unsealed_authority(connection.call(calls.CERTIFY, order).authority_key, records.credentials)
+    sealed = connection.call(calls.CERTIFY, order).authority_key
+    authority = unsealed_authority(sealed, records.credentials, records.trust)
     saved = [page for zone in sorted({node.zone for node in nodes.nodes}) for page in pages(records, zone)]
     requests, keys, needed = _requests(records, saved), list[SavedKey](), set[str]()
     gaps = [f"{zone} does not answer" for zone in nodes.unreachable]
@@ -86,6 +88,8 @@ def restore(records: RecordClient, path: Path, passphrase: str) -> BackupReport:
     backup, restored = Backup.read(path, passphrase), []
     if backup.certificate != to_der(records.credentials.authority):
         raise InputError(f"{path} is of another cluster; start its first node with `fogorch agent --restore`")
+    records = copy(records)  # The authority may have a new key, and have forgotten some of the authors.
+    records.trust = records.trust.tolerating(contents(backup.pages))
     blobs, gaps = _restore_blobs(records, backup, path)
     zones = {node.zone for node in list_nodes(records.connection)}
     floor = records.sign(_version_floor(records, backup))

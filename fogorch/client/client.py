@@ -28,6 +28,7 @@ from fogorch.client import (
     zone_settings,
 )
 from fogorch.client.accounts import User
+from fogorch.client.authority import RotationReport, Rotator
 from fogorch.client.backup import BackupReport
 from fogorch.client.connection import Connection
 from fogorch.client.controllers import Controllers
@@ -484,6 +485,22 @@ class Client:
     def restore(self, path: str | os.PathLike[str], passphrase: str) -> BackupReport:
         """Puts back what the cluster has lost. What it holds that is newer stays, so this can be repeated."""
         return backup.restore(self._records, Path(path), passphrase)
+
+    def rotate_authority(
+        self,
+        *,
+        finish: bool = False,
+        dry_run: bool = False,
+        keep: Sequence[str] = (),
+        drop: Sequence[str] = (),
+    ) -> RotationReport:
+        """Gives the authority a new key or, with `finish`, drops the old one.
+
+        It waits up to a minute for the live nodes to renew. `keep` and `drop` decide on the keys that no
+        administrator has vouched for, which an error names.
+        """
+        rotator = Rotator(self._records, keep, drop)
+        return rotator.preview() if dry_run else rotator.finish() if finish else rotator.begin()
 
     def _check_service(self, stack: str, service: str) -> None:
         """Raises an error that suggests the likely name, unless the stack has that service."""

@@ -4,27 +4,31 @@ import math
 import queue
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol
+from functools import partial
+from typing import Any, Protocol, cast
 
 import grpc
 
 from fogorch.client.local_state import LocalState
 from fogorch.codec import wire
 from fogorch.errors import BusyError, FogorchError, UnreachableError
-from fogorch.rpc import calls, channels
+from fogorch.rpc import calls, channels, joining
 from fogorch.rpc.calls import Call, Q, R
 from fogorch.rpc.messages import Nothing
 from fogorch.rpc.pipes import Chunk, Opening
 from fogorch.security.identity import ANY_NODE, Credentials
+from fogorch.security.signing import Trust
 
 _STAGGER_S = 0.25
 _PING_TIMEOUT_S = 8.0
 _PING_EVERY_S = 1.0
 _CALL_TIMEOUT_S = 120.0
 _STREAM_PING_S = 20.0
+_CATCH_UP_S = 30.0
 _ATTEMPTS = 3
 _PAUSES_WHEN_BUSY_S = (0.05, 0.2, 1, 2, 4)
 
@@ -40,6 +44,10 @@ class BlockingPipe(Protocol):
 
 
 class Connection(Protocol):
+    @property
+    def trust(self) -> Trust:
+        """It follows the authority to a new key, as soon as a node that is called knows of one."""
+
     def call(self, call: Call[Q, R], argument: Q) -> R:
         """Calls any node that answers. The call may be sent twice, which all of a user's calls allow."""
 
@@ -62,14 +70,20 @@ class Connection(Protocol):
 
 @dataclass(eq=False, repr=False)
 class GrpcConnection:
-    """Stays with one node while it answers. With `exclusive`, it uses no nodes but the given ones."""
+    """Stays with one node while it answers. With `exclusive`, it uses no nodes but the given ones.
+
+    `on_renewed` is given the credentials that it has got because the authority's key was replaced.
+    """
 
     _credentials: Credentials
     _nodes: Sequence[str]
     _local_state: LocalState
     exclusive: bool = False
+    on_renewed: Callable[[Credentials], None] = lambda _: None
 
     def __post_init__(self) -> None:
+        self.trust = Trust.of(self._credentials)
+        self._marks_seen = {"", channels.rotation_mark(self._credentials)}
         self._tls = channels.mutual_tls(self._credentials)
         self._channels: dict[str, grpc.Channel] = {}
         self._direct: dict[str, grpc.Channel] = {}
@@ -178,12 +192,31 @@ class GrpcConnection:
             else:
                 seen = dict.fromkeys([address, *contacts.addresses])
                 self._local_state.save_nodes([node for node in seen if node not in self._shunned])
+                trailer = dict(cast(Any, pings[address]).trailing_metadata())
+                self._follow_rotation(address, trailer.get(channels.ROTATION_HEADER, ""))
                 return address
         for refusal in errors.values():
             if not isinstance(refusal, UnreachableError):
                 raise refusal
         others = f", and no other of the {len(errors)} known nodes answers" if len(errors) > 1 else ""
         raise UnreachableError(f"cannot reach the cluster: {errors[candidates[0]]}{others}")
+
+    def _follow_rotation(self, address: str, mark: str) -> None:
+        """If no signer answers, the old certificate still serves, and the next client tries again."""
+        if mark in self._marks_seen:
+            return
+        new = self._credentials
+        with suppress(FogorchError):
+            self.trust.learn_from(self._ask(address, calls.READ_REVOCATION, Nothing()).records)
+            self._marks_seen.add(mark)
+            if not self.trust.is_current(new.identity.certificate):
+                new, _ = joining.renew_by(partial(self._ask, address, calls.CERTIFY), new, self.trust)
+        if (new := self.trust.updated(new)) != self._credentials:
+            self._credentials, self._tls = new, channels.mutual_tls(new)
+            self.on_renewed(new)
+
+    def _ask(self, address: str, call: Call[Q, R], argument: Q) -> R:
+        return _reply(self._send(address, call, argument, _CATCH_UP_S), address, call)
 
     def _send(self, address: str, call: Call[Q, R], argument: Q, timeout_s: float) -> "grpc.Future[bytes]":
         if address not in self._channels:

@@ -4,13 +4,14 @@ import os
 import time
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import platformdirs
 
 from fogorch.client.connection import GrpcConnection
 from fogorch.client.local_state import LocalState
-from fogorch.errors import FogorchError, InputError, RevokedError, StoreError, UnreachableError
+from fogorch.errors import FogorchError, InputError, RevokedError, UnreachableError
 from fogorch.rpc import calls, joining
 from fogorch.rpc.messages import Renewal
 from fogorch.security.config import Config
@@ -24,14 +25,19 @@ def connect(
 ) -> tuple[GrpcConnection, Credentials, LocalState]:
     path = _config_path(given)
     config = Config.read(path)
-    trust = Trust(config.credentials.authority)
-    local_state = LocalState(platformdirs.user_state_path("fogorch") / trust.cluster)
+    local_state = LocalState(platformdirs.user_state_path("fogorch") / Trust.of(config.credentials).cluster)
     nodes = (str(Address.parse(via)),) if via else config.nodes
+    credentials, join_endpoints = config.credentials, config.join_endpoints
+
+    def save(renewed: Credentials) -> None:
+        """A file that cannot be written is renewed at each use. One with another key by now is left alone."""
+        with suppress(FogorchError):
+            if (now := Config.read(path)).credentials.identity.key == renewed.identity.key:
+                replace(now, credentials=renewed, join_endpoints=join_endpoints).write(path.resolve())
 
     def dial(credentials: Credentials) -> GrpcConnection:
-        return GrpcConnection(credentials, nodes, local_state, exclusive=bool(via))
+        return GrpcConnection(credentials, nodes, local_state, bool(via), save)
 
-    credentials, join_endpoints = config.credentials, config.join_endpoints
     identity = credentials.identity
     if time.time() >= identity.expires_at:
         try:
@@ -41,19 +47,17 @@ def connect(
     elif identity.is_due(time.time()):
         # If this fails, the next command tries again.
         with suppress(FogorchError), closing(dial(credentials)) as connection:
-            reply = connection.call(calls.CERTIFY, trust.sign(Renewal(), credentials))
-            credentials = trust.renewed(credentials, reply.certificate)
-            join_endpoints = reply.join_endpoints
+            ask = partial(connection.call, calls.CERTIFY)
+            credentials, join_endpoints = joining.renew_by(ask, credentials, connection.trust)
     if credentials != config.credentials:
-        with suppress(StoreError):  # A file that cannot be written is renewed at each use.
-            replace(config, credentials=credentials, join_endpoints=join_endpoints).write(path.resolve())
+        save(credentials)
     return dial(credentials), credentials, local_state
 
 
 def change_key(given: str | os.PathLike[str] | None) -> None:
     path = _config_path(given).resolve()
     config = Config.read(path)
-    old, trust = config.credentials, Trust(config.credentials.authority)
+    old, trust = config.credentials, Trust.of(config.credentials)
     with joining.pending_key(path.with_name(f"{path.name}.next")) as key:
         if key.public_key() == old.key.public_key():
             return  # An earlier try was cut short only after its last step.
@@ -63,7 +67,8 @@ def change_key(given: str | os.PathLike[str] | None) -> None:
                 reply = connection.call(calls.CERTIFY, renewal)
         except (RevokedError, UnreachableError):  # The key may have expired, or an earlier try have ended it.
             endpoints = _join_endpoints(config, config.nodes)
-            reply = joining.call_signer(endpoints, old.authority, calls.RENEW, renewal)
+            reply = joining.call_signer(endpoints, old.root or old.authority, calls.RENEW, renewal)
+        trust.learn_from(reply.first_contacts)
         new = trust.credentials_for(key, reply.certificate)
         replace(config, credentials=new, join_endpoints=reply.join_endpoints).write(path)
 

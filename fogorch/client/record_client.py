@@ -28,7 +28,7 @@ from fogorch.records.zones import HomeRecord
 from fogorch.rpc import calls
 from fogorch.rpc.messages import News, Query, Stored, Wanted
 from fogorch.security.identity import Credentials
-from fogorch.security.signing import Signed, Trust, Verified
+from fogorch.security.signing import Signed, Verified
 from fogorch.spec.names import check_name
 from fogorch.spec.resources import format_size
 from fogorch.spec.stack import Stack
@@ -94,7 +94,7 @@ class RecordClient:
         self.connection = connection
         self.credentials = credentials
         self._local_state = local_state
-        self.trust = Trust(credentials.authority)
+        self.trust = connection.trust
 
     def look_up(self, stack: str, zone: str = "") -> StackState:
         """A new stack's home will be `zone`, the one last used, or else that of the node that answers."""

@@ -16,7 +16,7 @@ from fogorch.records.users import UserQuery
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Query
 from fogorch.rpc.reports import NodeInfo
-from fogorch.security.identity import USERS, Role
+from fogorch.security.identity import USERS, Role, read_certificate
 from fogorch.spec.names import suggestion
 
 
@@ -37,7 +37,7 @@ def remove_node(records: RecordClient, name: str, *, force: bool) -> tuple[str, 
     connection = records.connection
     report = connection.call(calls.FIND_CERTIFICATES, UserQuery(name))
     begun = (records.verified(Revocation, signed).record for signed in report.unfinished)
-    holders = map(records.trust.holder_of, report.found)
+    holders = (read_certificate(each)[0] for each in filter(records.trust.generation_of, report.found))
     roles = {holder.key: holder.role for holder in holders if holder.name == name}
     roles |= {revocation.holder: revocation.role for revocation in begun if revocation.name == name}
     roles = {key: role for key, role in roles.items() if role not in USERS}

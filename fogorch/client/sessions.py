@@ -11,7 +11,7 @@ from fogorch.errors import DeniedError, EngineError, FogorchError
 from fogorch.rpc.pipes import CHUNK_BYTES, Opening
 from fogorch.security.identity import Credentials, Role, new_key, to_point
 from fogorch.security.sessions import Frame, Framer, Greeting, Session
-from fogorch.security.signing import Signed, Trust
+from fogorch.security.signing import Signed
 
 
 class Output(NamedTuple):
@@ -34,7 +34,7 @@ class Process:
         size: tuple[int, int] = (0, 0),
     ) -> None:
         self.exit_code: int | None = None
-        trust, own = Trust(credentials.authority), new_key()
+        trust, own = connection.trust, new_key()
         session = replace(session, public_key=to_point(own.public_key()))
         self._turn = threading.Lock()
         self._line = connection.open(Opening(zone, session.node, session=trust.sign(session, credentials)))

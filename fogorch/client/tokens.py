@@ -29,7 +29,8 @@ def create(records: RecordClient, role: Role, valid_s: float, zone: str, labels:
     records.submit([records.sign(invitation)])
     signers.sort(key=lambda node: node.state is not Liveness.ALIVE)
     join_endpoints = tuple(str(Address.parse(node.address).join_endpoint) for node in signers)
-    return Token(join_endpoints, to_der(records.credentials.authority), secret).to_text()
+    root = to_der(records.trust.newest_root) if records.trust.rotation else b""
+    return Token(join_endpoints, to_der(records.credentials.authority), secret, root).to_text()
 
 
 def withdraw(records: RecordClient, text: str) -> None:

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 Notes = TypeVar("Notes", bound="DataclassInstance")
 
-_LONGEST_PAUSE_S = 600
+_LONGEST_PAUSE_S, _SHORTEST_PAUSE_S = 600, 5
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +36,7 @@ class EnrolledFolder(ABC, Generic[Notes]):
         self._file = self.path / file_name
         self._version = version
         self._turn = threading.RLock()
+        self._doubt = threading.Event()
 
     @property
     def is_enrolled(self) -> bool:
@@ -53,13 +54,19 @@ class EnrolledFolder(ABC, Generic[Notes]):
 
     def join(self, options: JoinOptions, token: Token) -> None:
         with joining(self.path, options, token) as (credentials, reply):
-            trust = Trust(credentials.authority)
+            trust = Trust.of(credentials)
             nodes = [trust.verify(NodeRecord, s).record for s in reply.first_contacts if s.is_a(NodeRecord)]
             self._write(credentials, token.join_endpoints, self._first_notes(nodes))
 
-    def keep_renewed(self) -> None:
-        """Renews the certificate whenever it is due, from a thread of its own."""
-        threading.Thread(target=self._renew_forever, daemon=True).start()
+    def keep_renewed(self, then: Callable[[], None] = lambda: None) -> None:
+        """Asks a signer from a thread of its own, which runs `then` after each answer.
+
+        It asks even if no renewal is due, since that is how it hears that the authority has a new key.
+        """
+        threading.Thread(target=self._renew_forever, args=(then,), daemon=True).start()
+
+    def ask_soon(self) -> None:
+        self._doubt.set()
 
     def read(self) -> Notes:
         with files.reading(self._file, self._version) as content:
@@ -69,17 +76,21 @@ class EnrolledFolder(ABC, Generic[Notes]):
         with self._turn:
             self._write(self.credentials, self.join_endpoints, notes)
 
-    def _renew_forever(self) -> None:
+    def _renew_forever(self, then: Callable[[], None]) -> None:
         while True:
+            self._doubt.clear()
             try:
-                if self.credentials.identity.is_due(time.time()):
-                    credentials, join_endpoints = renew(self.join_endpoints, self.credentials)
-                    with self._turn:
-                        if credentials != self.credentials:
-                            self._write(credentials, join_endpoints, self.read())
+                credentials, join_endpoints = renew(self.join_endpoints, self.credentials)
+                with self._turn:
+                    if credentials != self.credentials:
+                        self._write(credentials, join_endpoints, self.read())
+                then()
             except FogorchError as error:
-                log.warning("the certificate is due, and was not renewed: %s", error)
-            time.sleep(min(self.credentials.identity.life_s / 20, _LONGEST_PAUSE_S))
+                if self.credentials.identity.is_due(time.time()):
+                    log.warning("the certificate is due, and was not renewed: %s", error)
+            pause_s = min(self.credentials.identity.life_s / 20, _LONGEST_PAUSE_S)
+            time.sleep(min(pause_s, _SHORTEST_PAUSE_S))
+            self._doubt.wait(pause_s - _SHORTEST_PAUSE_S)
 
     def _write(self, credentials: Credentials, join_endpoints: tuple[str, ...], notes: Notes) -> None:
         own = {files.JOIN_ENDPOINTS_KEY: join_endpoints, "credentials": credentials.to_pem()}

@@ -75,6 +75,8 @@ class Certificates:
     found: tuple[bytes, ...] = ()
     unfinished: tuple[Signed, ...] = ()
     unreachable: tuple[str, ...] = ()
+    zones: tuple[str, ...] = ()
+    """If no name was asked for, those that have listed all their certificates."""
 
 
 def revocation_key(holder: str, by: str) -> str:

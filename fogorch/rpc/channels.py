@@ -1,6 +1,7 @@
 """How gRPC is set up, and how errors cross it. Shared by the agent and the client."""
 
 import asyncio
+import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -28,7 +29,8 @@ from fogorch.security.identity import Credentials
 
 MAX_ARGUMENT_BYTES = 8 * 1024 * 1024
 MAX_REPLY_BYTES = 64 * 1024 * 1024
-
+ROTATION_HEADER = "fogorch-rotation"
+"""With the reply to a client's ping, a node says here which rotation of the authority's key it has seen."""
 
 RELAYED_SILENCE = grpc.StatusCode.DATA_LOSS
 """The node that was called has answered, but one that it had to ask has not."""
@@ -49,7 +51,11 @@ _ERRORS = {code: kind for kind, code in _CODES.items()}
 
 def mutual_tls(credentials: Credentials) -> grpc.ChannelCredentials:
     pem = {part: text.encode() for part, text in credentials.to_pem().items()}
-    return grpc.ssl_channel_credentials(pem["authority"], pem["key"], pem["certificate"])
+    return grpc.ssl_channel_credentials(pem.get("root", pem["authority"]), pem["key"], pem["certificate"])
+
+
+def rotation_mark(credentials: Credentials) -> str:
+    return hashlib.sha256(credentials.rotation).hexdigest()[:32]
 
 
 def join_tls(authority: x509.Certificate) -> grpc.ChannelCredentials:

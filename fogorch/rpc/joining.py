@@ -3,9 +3,10 @@
 import fcntl
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import grpc
@@ -26,7 +27,7 @@ from fogorch.security.identity import (
     new_key,
     to_point,
 )
-from fogorch.security.signing import Trust
+from fogorch.security.signing import Signed, Trust
 from fogorch.security.tokens import Token
 
 FORMAT = 1
@@ -78,24 +79,31 @@ def joining(folder: Path, options: JoinOptions, token: Token) -> Iterator[tuple[
     with pending_key(folder / "joining.toml") as key:
         asked = (options.name, options.may_rename, options.zone, options.labels, options.role)
         request = JoinRequest(token.secret, to_point(key.public_key()), *asked)
-        authority = x509.load_der_x509_certificate(token.authority)
-        reply = call_signer(token.join_endpoints, authority, calls.JOIN, request)
-        yield Credentials(authority, x509.load_der_x509_certificate(reply.certificate), key), reply
+        root = x509.load_der_x509_certificate(token.root or token.authority)
+        reply = call_signer(token.join_endpoints, root, calls.JOIN, request)
+        trust = Trust(x509.load_der_x509_certificate(token.authority))
+        trust.learn_from(reply.first_contacts)
+        yield trust.credentials_for(key, reply.certificate), reply
 
 
 def renew(join_endpoints: tuple[str, ...], credentials: Credentials) -> tuple[Credentials, tuple[str, ...]]:
     """Returns new credentials and the signers' join endpoints. It works with an expired certificate too."""
-    trust = Trust(credentials.authority)
-    reply = call_signer(
-        join_endpoints, credentials.authority, calls.RENEW, trust.sign(Renewal(), credentials)
+    root = credentials.root or credentials.authority
+    return renew_by(
+        partial(call_signer, join_endpoints, root, calls.RENEW), credentials, Trust.of(credentials)
     )
-    return trust.renewed(credentials, reply.certificate), reply.join_endpoints
 
 
-def call_signer(
-    join_endpoints: tuple[str, ...], authority: x509.Certificate, call: Call[Q, R], argument: Q
-) -> R:
-    tls, deadline = channels.join_tls(authority), time.monotonic() + _PATIENCE_S
+def renew_by(
+    ask: Callable[[Signed], SignerReply], credentials: Credentials, trust: Trust
+) -> tuple[Credentials, tuple[str, ...]]:
+    reply = ask(trust.sign(Renewal(rotation=trust.rotation.hash if trust.rotation else b""), credentials))
+    trust.learn_from(reply.first_contacts)
+    return trust.updated(trust.renewed(credentials, reply.certificate)), reply.join_endpoints
+
+
+def call_signer(join_endpoints: tuple[str, ...], root: x509.Certificate, call: Call[Q, R], argument: Q) -> R:
+    tls, deadline = channels.join_tls(root), time.monotonic() + _PATIENCE_S
     while True:
         cause = "no signer is known"
         for join_endpoint in join_endpoints:

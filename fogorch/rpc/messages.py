@@ -190,6 +190,7 @@ class LearningEndpoints:
 class Renewal:
     node_labels: Signed | None = None
     new_key: bytes = b""
+    rotation: bytes = b""
 
 
 @dataclass(frozen=True, slots=True)

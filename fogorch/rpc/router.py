@@ -25,6 +25,8 @@ class Router:
         self.opener: Callable[[Opening], Awaitable[Pipe]] | None = None
         self.handlers: dict[Call[Any, Any], Callable[[Any, Any], Awaitable[Any]]] = {}
         self._identified: tuple[Call[Any, Any], ...] = (DELIVER,)
+        self.check_certificate: Callable[[Identity], None] = lambda _: None
+        """Refuses what TLS has let in, and the authority no longer stands for."""
         self._zone = zone
 
     def add(self, call: Call[Q, R], handler: Callable[[str, Q], Awaitable[R]]) -> None:
@@ -87,6 +89,7 @@ class Router:
             who = f"the {caller.role} {caller.name}" if caller else "a caller without a certificate"
             roles = " or ".join(sorted(call.roles))
             raise DeniedError(f"{who} may not call {call.name}: that takes the role {roles}")
+        self.check_certificate(caller)
         if caller.key in self.revoked and call is not READ_REVOCATION:
             raise RevokedError.of(caller.role, caller.name)
         if caller.zone != self._zone and call.stays_in_zone:

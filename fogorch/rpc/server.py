@@ -15,7 +15,7 @@ from grpc_reflection.v1alpha import reflection
 from fogorch.codec import wire
 from fogorch.errors import FogorchError
 from fogorch.rpc import channels
-from fogorch.rpc.calls import CONSOLE, TUNNEL, Call
+from fogorch.rpc.calls import CONSOLE, LIST_CONTACTS, TUNNEL, Call
 from fogorch.rpc.channels import GrpcPipe
 from fogorch.rpc.pipes import Chunk, splice
 from fogorch.rpc.router import Router
@@ -52,7 +52,7 @@ async def listen(
     Each new connection is shown what `credentials` returns then.
     """
     limit = channels.MAX_ARGUMENT_BYTES if mutual else _JOIN_ARGUMENT_BYTES
-    dispatcher = _Dispatcher(router, user_rate, mutual=mutual)
+    dispatcher = _Dispatcher(credentials, router, user_rate, mutual=mutual)
     server = grpc.aio.server(options=[*_SERVER_OPTIONS, ("grpc.max_receive_message_length", limit)])
     server.add_generic_rpc_handlers([dispatcher])
     if mutual:
@@ -98,7 +98,10 @@ async def _describe(server: grpc.aio.Server, services: list[str]) -> None:
 class _Dispatcher(grpc.GenericRpcHandler):
     """Checks the caller first, so that a call that is refused is never decoded."""
 
-    def __init__(self, router: Router, user_rate: Rate, *, mutual: bool) -> None:
+    def __init__(
+        self, credentials: Callable[[], Credentials], router: Router, user_rate: Rate, *, mutual: bool
+    ) -> None:
+        self._credentials = credentials
         self._user_rate = user_rate
         self._router = router
         self._mutual = mutual
@@ -127,6 +130,8 @@ class _Dispatcher(grpc.GenericRpcHandler):
     async def answer(self, call: Call[Any, Any], data: bytes, context: Context) -> bytes:
         try:
             work = self._router.dispatch(call, self._admit(call, context), wire.decode(call.argument, data))
+            if call is LIST_CONTACTS and (own := self._credentials()).rotation:
+                context.set_trailing_metadata(((channels.ROTATION_HEADER, channels.rotation_mark(own)),))
             return wire.encode(await asyncio.shield(work))
         except FogorchError as error:
             await context.abort(channels.status_of(error), str(error))

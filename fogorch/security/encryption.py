@@ -20,6 +20,7 @@ from fogorch.security.identity import (
     new_key,
     to_point,
 )
+from fogorch.security.signing import Trust
 
 _POINT_BYTES, _KEY_BYTES, _NONCE_BYTES = 33, 32, 12
 
@@ -65,10 +66,10 @@ def sealed_authority(authority: Authority, reader: ec.EllipticCurvePublicKey) ->
     return seal(key_to_pem(authority.key).encode(), reader, "authority")
 
 
-def unsealed_authority(sealed: bytes, credentials: Credentials) -> Authority:
+def unsealed_authority(sealed: bytes, credentials: Credentials, trust: Trust) -> Authority:
     """Anyone can seal, so what comes out is checked."""
     with suppress(ValueError):
         key = key_from_pem(unseal(sealed, credentials.key, "authority").decode())
-        if key.public_key() == credentials.authority.public_key():
-            return Authority(credentials.authority, key)
+        if trust.is_newest(authority := Authority(credentials.authority, key)):
+            return authority
     raise ProtocolError("that is not the key of this cluster's authority")

@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum, auto
+from functools import lru_cache
 from urllib.parse import parse_qsl, urlencode
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from fogorch.errors import InputError, ProtocolError
+from fogorch.errors import DeniedError, InputError, ProtocolError
 from fogorch.spec.names import check_name, owner_of
 
 Key = ec.EllipticCurvePrivateKey
 CURVE = ec.SECP256R1()  # gRPC cannot complete a handshake with Ed25519.
+ECDSA = ec.ECDSA(hashes.SHA256(), deterministic_signing=True)
+NOT_A_CERTIFICATE = (
+    *(ValueError, TypeError, KeyError, InputError, UnsupportedAlgorithm),
+    *(x509.ExtensionNotFound, x509.DuplicateExtension, x509.UnsupportedGeneralNameType, x509.InvalidVersion),
+)
 
 ANY_NODE = "node.fogorch"
 ANY_SIGNER = "signer.fogorch"
@@ -35,6 +43,7 @@ _LABEL = "label."
 _ALWAYS = datetime(1970, 1, 1, tzinfo=UTC)  # Boxes without a clock boot then.
 _NEVER = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)  # As in RFC 5280.
 _CLOCK_SLACK_S = 3600
+_MAX_CERTIFICATE_BYTES = 64 * 1024
 
 
 class Role(StrEnum):
@@ -67,6 +76,7 @@ class Identity:
     key: str = field(default="", compare=False)
     issued_at: float = field(default=0.0, compare=False)
     expires_at: float = field(default=math.inf, compare=False)
+    certificate: bytes = field(default=b"", compare=False, repr=False)
 
     def __post_init__(self) -> None:
         check_name("node", self.name)
@@ -80,6 +90,12 @@ class Identity:
     @property
     def life_s(self) -> float:
         return self.expires_at - self.issued_at
+
+    @property
+    def claims(self) -> str:
+        """All that it grants, as text."""
+        labels = ((_LABEL + key, value) for key, value in sorted(self.labels.items()))
+        return urlencode([(self.role.value, self.name), (self.zone, self.signer), *labels])
 
     def is_due(self, wall: float) -> bool:
         """Renewal is due after a third of its life, or if the clock is too far behind to tell."""
@@ -103,6 +119,7 @@ class Identity:
             fingerprint(public_key_of(certificate)),
             int(claims["issued"]),
             certificate.not_valid_after_utc.timestamp(),
+            to_der(certificate),
         )
 
     def alternative_names(self, issued_at: int) -> list[x509.GeneralName]:
@@ -121,11 +138,18 @@ class Identity:
 
 @dataclass(frozen=True, slots=True)
 class Credentials:
-    """A key, its certificate, and the certificate of the authority that issued it."""
+    """A key, its certificate, and the certificate of the authority's first key, which names the cluster.
+
+    Once that key has been replaced, `links` lead from the certificate back to it, and `rotation` is the
+    newest signed `Rotation` that the holder has seen. A server must then have a certificate under `root`.
+    """
 
     authority: x509.Certificate
     certificate: x509.Certificate
     key: Key
+    links: tuple[x509.Certificate, ...] = ()
+    rotation: bytes = field(default=b"", repr=False)
+    root: x509.Certificate | None = None
 
     @property
     def identity(self) -> Identity:
@@ -133,31 +157,40 @@ class Credentials:
 
     def to_pem(self) -> dict[str, str]:
         return {
-            "authority": self.authority.public_bytes(serialization.Encoding.PEM).decode(),
-            "certificate": self.certificate.public_bytes(serialization.Encoding.PEM).decode(),
+            "authority": to_pem(self.authority),
+            "certificate": to_pem(self.certificate, *self.links),
             "key": key_to_pem(self.key),
+            **({"rotation": base64.encodebytes(self.rotation).decode()} if self.rotation else {}),
+            **({"root": to_pem(self.root)} if self.root else {}),
         }
 
     @classmethod
     def from_pem(cls, pem: Mapping[str, str]) -> Credentials:
-        certificate = x509.load_pem_x509_certificate(pem["certificate"].encode())
+        certificate, *links = x509.load_pem_x509_certificates(pem["certificate"].encode())
         key = key_from_pem(pem["key"])
         if certificate.public_key() != key.public_key():
             raise ValueError("the key does not belong to the certificate")
-        return cls(x509.load_pem_x509_certificate(pem["authority"].encode()), certificate, key)
+        authority = x509.load_pem_x509_certificate(pem["authority"].encode())
+        root = x509.load_pem_x509_certificate(pem["root"].encode()) if "root" in pem else None
+        return cls(authority, certificate, key, tuple(links), base64.b64decode(pem.get("rotation", "")), root)
 
 
 @dataclass(frozen=True, slots=True)
 class Authority:
+    """`certificate` is that of the first key, whose name all later keys share."""
+
     certificate: x509.Certificate
     key: Key
 
     @classmethod
     def create(cls, key: Key) -> Authority:
         name = _common_name(f"fogorch cluster {fingerprint(key.public_key())}")
-        builder = _builder(name, name, key.public_key(), _NEVER)
-        builder = builder.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-        return cls(builder.sign(key, hashes.SHA256(), ecdsa_deterministic=True), key)
+        return cls(_sign(_authority_builder(name, key), key), key)
+
+    def endorse(self, successor: Key) -> tuple[x509.Certificate, x509.Certificate]:
+        """Returns the next key's certificate as signed by itself, and as signed by this one."""
+        builder = _authority_builder(self.certificate.subject, successor)
+        return _sign(builder, successor), _sign(self._with_issuer(builder), self.key)
 
     def certify(
         self, identity: Identity, public_key: ec.EllipticCurvePublicKey, wall: float, life_s: float
@@ -165,15 +198,40 @@ class Authority:
         uses, end = [ExtendedKeyUsageOID.CLIENT_AUTH], datetime.fromtimestamp(int(wall + life_s), UTC)
         if identity.role not in USERS:
             uses.append(ExtendedKeyUsageOID.SERVER_AUTH)
-        return (
+        builder = (
             _builder(_common_name(identity.name), self.certificate.subject, public_key, end)
             .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
             .add_extension(x509.SubjectAlternativeName(identity.alternative_names(int(wall))), critical=False)
-            .sign(self.key, hashes.SHA256(), ecdsa_deterministic=True)
         )
+        is_first = self.key.public_key() == self.certificate.public_key()
+        return _sign(builder if is_first else self._with_issuer(builder), self.key)
 
     def issue(self, identity: Identity, key: Key, wall: float, life_s: float = LIFE_S) -> Credentials:
         return Credentials(self.certificate, self.certify(identity, key.public_key(), wall, life_s), key)
+
+    def _with_issuer(self, builder: x509.CertificateBuilder) -> x509.CertificateBuilder:
+        """The keys share a name, and the first has no identifier, so TLS goes by serial numbers."""
+        name, serial = x509.DirectoryName(self.certificate.subject), _serial(self.key.public_key(), _NEVER)
+        return builder.add_extension(x509.AuthorityKeyIdentifier(None, [name], serial), critical=False)
+
+
+@lru_cache(maxsize=1024)
+def read_certificate(der: bytes) -> tuple[Identity, ec.EllipticCurvePublicKey]:
+    """Returns what it says, whoever has issued it."""
+    try:
+        certificate = x509.load_der_x509_certificate(der[:_MAX_CERTIFICATE_BYTES])
+        return Identity.of(certificate), public_key_of(certificate)
+    except NOT_A_CERTIFICATE:
+        raise DeniedError("the certificate was not issued by this cluster's authority") from None
+
+
+@lru_cache(maxsize=2048)
+def is_issued_by(der: bytes, issuer: bytes) -> bool:
+    try:
+        x509.load_der_x509_certificate(der).verify_directly_issued_by(x509.load_der_x509_certificate(issuer))
+    except (InvalidSignature, *NOT_A_CERTIFICATE):
+        return False
+    return True
 
 
 def server_name(node: str) -> str:
@@ -218,6 +276,10 @@ def key_from_pem(pem: str) -> Key:
     return key
 
 
+def to_pem(*certificates: x509.Certificate) -> str:
+    return "".join(each.public_bytes(serialization.Encoding.PEM).decode() for each in certificates)
+
+
 def to_der(certificate: x509.Certificate) -> bytes:
     return certificate.public_bytes(serialization.Encoding.DER)
 
@@ -251,5 +313,17 @@ def _common_name(text: str) -> x509.Name:
 def _builder(
     subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePublicKey, end: datetime
 ) -> x509.CertificateBuilder:
-    serial = int(fingerprint(key), 16) << 40 | int(end.timestamp())
-    return x509.CertificateBuilder(issuer, subject, key, serial, _ALWAYS, end)
+    return x509.CertificateBuilder(issuer, subject, key, _serial(key, end), _ALWAYS, end)
+
+
+def _authority_builder(name: x509.Name, key: Key) -> x509.CertificateBuilder:
+    builder = _builder(name, name, key.public_key(), _NEVER)
+    return builder.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+
+
+def _serial(key: ec.EllipticCurvePublicKey, end: datetime) -> int:
+    return int(fingerprint(key), 16) << 40 | int(end.timestamp())
+
+
+def _sign(builder: x509.CertificateBuilder, key: Key) -> x509.Certificate:
+    return builder.sign(key, hashes.SHA256(), ecdsa_deterministic=True)

@@ -18,6 +18,8 @@ class Token:
     join_endpoints: tuple[str, ...]
     authority: bytes
     secret: bytes
+    root: bytes = b""
+    """The certificate of the authority's newest key, if that is not its first."""
 
     def to_text(self) -> str:
         data = wire.encode(self)

@@ -15,6 +15,7 @@ from fogorch.records.users import Account
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Query
 from fogorch.rpc.reports import AuditEntry, AuditReport
+from fogorch.security.rotation import Rotation
 from node_agent.store.event_log import EventLog
 from node_agent.store.records import Entry
 from node_agent.store.tables import Table
@@ -104,6 +105,14 @@ def _describe(record: object) -> tuple[str, str, str] | None:
             terms = ", ".join([*record.grants, *filter(None, [str(record.quota)])])
             made = f"made {record.name} {record.role}"
             return "user-changed", f"{made} with {terms}" if terms else made, ""
+        case Rotation(is_finished=True):
+            return (
+                "authority-rotated",
+                f"dropped the authority's keys before {record.keys[-1].fingerprint}",
+                "",
+            )
+        case Rotation(counter=1):
+            return "authority-rotated", f"gave the authority the new key {record.keys[-1].fingerprint}", ""
         case Revocation(counter=1):
             return "revoked", f"revoked the {record.role} {record.name}", ""
     return None

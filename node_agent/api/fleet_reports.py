@@ -88,6 +88,7 @@ class FleetReports:
         is_slow = getattr(query, "over_s", 0) or call in (
             calls.EXPLAIN,
             calls.CUT_OFF,
+            calls.FIND_CERTIFICATES,
             calls.PLAN_MOVES,
             calls.REBALANCE,
         )

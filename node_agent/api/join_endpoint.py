@@ -10,7 +10,16 @@ from fogorch.records.members import ControllerRecord, controller_key, node_key
 from fogorch.records.revocations import Certificates
 from fogorch.records.users import UserQuery
 from fogorch.rpc.messages import JoinRequest, Nothing, SignerReply
-from fogorch.security.identity import DEFAULT_ZONE, USERS, Identity, Role, fingerprint, from_point
+from fogorch.security.identity import (
+    DEFAULT_ZONE,
+    USERS,
+    Identity,
+    Role,
+    fingerprint,
+    from_point,
+    read_certificate,
+)
+from fogorch.security.rotation import Rotation
 from fogorch.security.signing import Signed
 from node_agent.api.signer import Signer
 from node_agent.clock import Clock
@@ -70,13 +79,24 @@ class JoinEndpoint:
             name, identity = free, _granted(free, request, invitation)
             self._issued[name] = IssuedCertificate(request.public_key, self._signer.certify(identity, key))
             self._events.record("node-joined", f"{name} joined with token {invitation.id[:8]}")
+        elif not self._signer.is_current(self._issued[name].certificate):  # The key was replaced meanwhile.
+            identity = read_certificate(self._issued[name].certificate)[0]
+            self._issued[name] = IssuedCertificate(request.public_key, self._signer.certify(identity, key))
         await self._buffer.flush()
         nodes = dict.fromkeys([self._membership.me, *self._membership.alive[: _FIRST_CONTACTS - 1]])
         contacts = [self._records.entries[node_key(node)].signed for node in nodes]
-        contacts += self._gateway.zone_records()
+        contacts += (*self._gateway.zone_records(), *self._signer.rotation_unless())
         return SignerReply(self._issued[name].certificate, tuple(contacts), self._signer.join_endpoints)
 
     async def on_read_enrolment(self, caller: str, query: UserQuery) -> Certificates:
+        """With no name, it lists all that it has issued, and the authors of what the whole fleet shares."""
+        if not query.name:
+            await self._gateway.read_partners()
+            shared = (
+                e for e in self._gateway.directory.entries.values() if not isinstance(e.record, Rotation)
+            )
+            issued = (each.certificate for each in self._issued.values())
+            return Certificates(tuple(dict.fromkeys([*issued, *(e.signed.certificate for e in shared)])))
         return Certificates((self._issued[query.name].certificate,) if self._has_given(query.name) else ())
 
     def _invitation(self, secret: bytes) -> Invitation:

@@ -3,6 +3,7 @@
 It decides by its own clock whether a renewal is due, since the caller's clock may say anything.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -15,8 +16,9 @@ from fogorch.records.revocations import Revocation
 from fogorch.records.users import Account, account_key
 from fogorch.rpc.messages import News, Renewal, SignerReply
 from fogorch.security.encryption import sealed_authority
-from fogorch.security.identity import USERS, Authority, Identity, from_point, to_der
-from fogorch.security.signing import Signed, Verified
+from fogorch.security.identity import USERS, Authority, Identity, Role, from_point, to_der
+from fogorch.security.rotation import RotationOrder
+from fogorch.security.signing import Signed, Verified, require_author
 from fogorch.spec.addresses import Address
 from node_agent.api.audit import Audit
 from node_agent.api.intake import Intake
@@ -37,7 +39,7 @@ class Signer:
     _buffer: WriteBuffer
     _records: RecordStore
     _membership: Membership
-    _authority: Authority
+    _authority: Callable[[], Authority | None]
     _life_s: float
     _sync: AntiEntropy
     _audit: Audit
@@ -49,8 +51,16 @@ class Signer:
         signers.sort(key=lambda member: member.state is not Liveness.ALIVE)
         return tuple(str(Address.parse(member.record.address).join_endpoint) for member in signers)
 
+    def rotation_unless(self, known: bytes = b"") -> tuple[Signed, ...]:
+        """The record that leads to this signer's key, unless it has the `known` hash."""
+        rotation = self._keyring.trust.rotation
+        return (rotation.signed,) if rotation and rotation.hash != known else ()
+
+    def is_current(self, certificate: bytes) -> bool:
+        return self._keyring.trust.is_current(certificate)
+
     def certify(self, identity: Identity, key: ec.EllipticCurvePublicKey) -> bytes:
-        return to_der(self._authority.certify(identity, key, self._wall, self._life_s))
+        return to_der(self._newest_authority.certify(identity, key, self._wall, self._life_s))
 
     async def on_sign(self, caller: str, signed: Signed) -> SignerReply:
         if signed.is_a(Account):
@@ -60,22 +70,31 @@ class Signer:
             order.record.check_author(order.author, self._keyring.trust)
             self._audit.record(order.author.name, "backup", "took a backup, with the authority's key")
             return SignerReply(signed.certificate, authority_key=self._sealed_for(signed))
+        if signed.is_a(RotationOrder):
+            admin = self._vouched(RotationOrder, signed).author
+            require_author(admin, admin.role is Role.ADMIN, "an order for the authority's key")
+            sealed = self._sealed_for(signed)
+            self._audit.record(admin.name, "authority-read", "took the authority's key, for a rotation")
+            return SignerReply(signed.certificate, authority_key=sealed)
         return await self.on_renew(caller, signed)
 
     async def on_renew(self, caller: str, signed: Signed) -> SignerReply:
         if (asked := self._keyring.trust.verify(Renewal, signed)).record.new_key:
             return await self._change_key(asked)
         entry = self._vouched(Renewal, signed)
-        holder, sealed = entry.author, b""
+        holder, is_current = entry.author, self._keyring.trust.is_current(signed.certificate)
+        sealed = self._sealed_for(signed) if holder.signer and not is_current else b""
         if entry.record.node_labels:
             labels = self._records.verify_as(NodeLabels, entry.record.node_labels).record
             if not labels.signer or labels.holder != holder.key:
                 raise DeniedError(f"no administrator has made {holder.name} a signer")
             holder, sealed = replace(holder, signer=True), self._sealed_for(signed)
         certificate, due_at = signed.certificate, holder.issued_at + min(holder.life_s, self._life_s) / 3
-        if holder != entry.author or self._wall >= due_at:
+        if holder != entry.author or not is_current or self._wall >= due_at:
             certificate = self.certify(holder, self._keyring.trust.key_of(signed))
-        return SignerReply(certificate, join_endpoints=self.join_endpoints, authority_key=sealed)
+        return SignerReply(
+            certificate, self.rotation_unless(entry.record.rotation), self.join_endpoints, sealed
+        )
 
     def on_account(self, old: Verified[Account] | None, new: Verified[Account]) -> None:
         """Revokes a key that its account no longer names, since nobody could revoke it by name later."""
@@ -83,6 +102,13 @@ class Signer:
             account, own_key = old.record, self._keyring.identity.key
             revocation = Revocation(account.fingerprint, own_key, account.name, account.role)
             self._records.add(self._records.sign(revocation))
+
+    @property
+    def _newest_authority(self) -> Authority:
+        authority = self._authority()
+        if not authority or not self._keyring.trust.is_newest(authority):
+            raise BusyError(f"the signer {self._membership.me} does not have the authority's new key yet")
+        return authority
 
     @property
     def _wall(self) -> float:
@@ -128,7 +154,7 @@ class Signer:
 
     def _reply_for(self, account: Account) -> SignerReply:
         certificate = self.certify(Identity(account.role, account.name), from_point(account.public_key))
-        return SignerReply(certificate, join_endpoints=self.join_endpoints)
+        return SignerReply(certificate, self.rotation_unless(), self.join_endpoints)
 
     def _vouched(self, kind: type[T], signed: Signed) -> Verified[T]:
         """A signer that has just started may have missed a revocation, so it serves only itself."""
@@ -139,4 +165,4 @@ class Signer:
         return entry
 
     def _sealed_for(self, signed: Signed) -> bytes:
-        return sealed_authority(self._authority, self._keyring.trust.key_of(signed))
+        return sealed_authority(self._newest_authority, self._keyring.trust.key_of(signed))

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
+from fogorch.codec.tags import FLEET_WIDE
 from fogorch.errors import BusyError, NotFoundError, UnreachableError
 from fogorch.records.revocations import EVERY_ZONE, Certificates, Revocation
 from fogorch.records.users import UserQuery
 from fogorch.rpc import calls
 from fogorch.rpc.messages import SignerReply
 from fogorch.security.identity import USERS
-from fogorch.security.signing import Signed
+from fogorch.security.signing import Signed, certificates_in
 from node_agent.membership.members import Membership
 from node_agent.settings import Timing
 from node_agent.store.records import RecordStore
@@ -57,11 +58,21 @@ class Signers:
 
     async def on_find_certificates(self, caller: str, query: UserQuery) -> Certificates:
         """Signers also know those that joined and have never published a record."""
-        enrolled, _ = await self._peers.ask_each(self.here, calls.READ_ENROLMENT, query)
+        slow_s = 0 if query.name else self._zone_client.slow_s / 2
+        enrolled, _ = await self._peers.ask_each(self.here, calls.READ_ENROLMENT, query, slow_s)
         found = [certificate for reply in enrolled.values() for certificate in reply.found]
+        if not query.name:
+            return self._with_own_certificates(found)
         for entry in (each for each in self._records.entries.values() if each.author.name == query.name):
             if entry.author.role not in USERS and entry.author.key not in self._records.revoked:
                 found.append(entry.signed.certificate)
         revocations = (entry for entry in self._records.all(Revocation) if entry.record.name == query.name)
         unfinished = (entry.signed for entry in revocations if EVERY_ZONE not in entry.record.zones)
         return Certificates(tuple(dict.fromkeys(found)), tuple(unfinished))
+
+    def _with_own_certificates(self, found: list[bytes]) -> Certificates:
+        """Adds all on this zone's records. A node that reaches few others may lack some, and says so."""
+        own = (entry for entry in self._records.entries.values() if type(entry.record) not in FLEET_WIDE)
+        found += (certificate for entry in own for certificate in certificates_in(entry.signed))
+        is_whole = 2 * len(self._membership.alive) > len(self._membership.members)
+        return Certificates(tuple(dict.fromkeys(found)), zones=(self._records.zone,) if is_whole else ())

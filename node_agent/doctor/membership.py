@@ -5,16 +5,18 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
+from fogorch.codec import wire
 from fogorch.errors import FogorchError
 from fogorch.records.members import NodeRecord
 from fogorch.records.revocations import Revocation
 from fogorch.rpc import calls
-from fogorch.rpc.messages import Renewal, UsageQuery, Wanted
+from fogorch.rpc.messages import UsageQuery, Wanted
 from fogorch.rpc.reports import UsageReport
 from fogorch.security.identity import Credentials, Identity
 from fogorch.security.signing import Signed, Trust
 from fogorch.spec.addresses import Address
 from fogorch.spec.durations import format_duration
+from fogorch.spec.versions import PROTOCOL
 from node_agent.clock import Clock
 from node_agent.doctor.findings import Finding, Level
 from node_agent.doctor.measuring import judge_usage
@@ -39,8 +41,8 @@ def check_membership(folder: DataFolder) -> Iterator[Finding]:
             )
             return
         enrolment = folder.read()
-        credentials, trust = enrolment.credentials, Trust(enrolment.credentials.authority)
-        identity = trust.verify(Renewal, trust.sign(Renewal(), credentials)).author
+        credentials, trust = enrolment.credentials, Trust.of(enrolment.credentials)
+        identity = credentials.identity
     except PermissionError:
         yield Finding(
             "certificates", Level.FAULT, f"{folder.path} cannot be read", "run this as the agent's user"
@@ -58,6 +60,12 @@ def check_membership(folder: DataFolder) -> Iterator[Finding]:
         records += _stored(folder)
     except FogorchError as error:
         yield Finding("state", Level.FAULT, str(error), _REJOIN)
+    trust.learn_from(records)
+    if not trust.is_current(identity.certificate):
+        text = f"the authority's key has been replaced, and {identity.name} has not renewed"
+        yield Finding("certificates", Level.WARNING, text, "a running agent renews once it reaches a signer")
+    records = [signed for signed in records if trust.admits(signed.certificate)]
+    records = [signed for signed in records if not (header := signed.header) or header.protocol <= PROTOCOL]
     revoked = {trust.verify(Revocation, s).record.holder for s in records if s.is_a(Revocation)}
     if identity.key in revoked:
         yield Finding("certificates", Level.FAULT, f"{identity.name} has been removed", _ANEW)
@@ -72,8 +80,7 @@ def runtime_of(folder: DataFolder) -> str:
     """Returns the runtime that the folder's agent last ran with, or "" if it never ran."""
     with suppress(FogorchError, OSError):
         credentials = folder.read().credentials
-        trust = Trust(credentials.authority)
-        nodes = (trust.verify(NodeRecord, s).record for s in _stored(folder) if s.is_a(NodeRecord))
+        nodes = (wire.decode(NodeRecord, s.payload) for s in _stored(folder) if s.is_a(NodeRecord))
         return next((each.runtime for each in nodes if each.node == credentials.identity.name), "")
     return ""
 

@@ -10,6 +10,7 @@ class Keyring:
         self.renew(credentials)
 
     def renew(self, credentials: Credentials) -> None:
+        self.trust.adopt(credentials)
         self.credentials = credentials
         self.identity = credentials.identity
 

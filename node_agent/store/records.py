@@ -1,8 +1,8 @@
 """This node's copy of the zone's signed records.
 
 For each key the highest (version, hash) wins, in whatever order records arrive, so record stores that have
-seen the same records are equal. A removed stack stays as a record that says so. Only a revocation drops
-records. One of a later release is held as `Opaque`, and has no effect.
+seen the same records are equal. A removed stack stays as a record that says so. Only a revocation, or a
+new key of the authority, drops records. One of a later release is held as `Opaque`, and has no effect.
 """
 
 import asyncio
@@ -29,7 +29,8 @@ from fogorch.records.users import Account, account_key
 from fogorch.records.zones import ZoneRecord
 from fogorch.security.grants import Grant
 from fogorch.security.identity import Identity, Role
-from fogorch.security.signing import Signed, Trust, Verified
+from fogorch.security.rotation import ROTATION_KEY, Rotation, holder_in
+from fogorch.security.signing import Signed, Trust, Verified, certificates_in
 from fogorch.spec.versions import PROTOCOL
 from node_agent.signals import Signal
 from node_agent.store.digests import HashTree
@@ -66,7 +67,7 @@ _STORED_LAZILY = (TaskList, Topology, ZoneRecord, Sighting)
 """These change often, and their authors can always say them again."""
 _VOID_ON_REVOCATION = (*_OF_MEMBERS, ControllerRecord, ZoneRecord, Topology, Pulse)
 """A revocation always drops these, since they describe only the present."""
-_TURNS = {"revocation": 0, "request": 2, "rollout": 3}
+_TURNS = {"rotation": -1, "revocation": 0, "request": 2, "rollout": 3}
 
 
 class RecordStore:
@@ -84,7 +85,7 @@ class RecordStore:
         """With each entry that a revocation has dropped."""
         self.instances = Instances(self.zone, self.entries, self.other_zones)
         self._keyring = keyring
-        self._kinds = {TAGS[kind]: kind for kind in kinds}
+        self._kinds = {TAGS[kind]: kind for kind in (*kinds, Rotation)}
         self._buffer = buffer
         self._voided: set[str] = set()
         self._held: set[Signed] = set()
@@ -105,13 +106,17 @@ class RecordStore:
             listener(None, entry)
 
     def load(self) -> None:
-        for key, signed in self._buffer.load(VOIDED).items():
+        trust, stored, voided = self._keyring.trust, self._buffer.load(RECORDS), self._buffer.load(VOIDED)
+        trust.learn_from(filter(None, [rotation := stored.pop(ROTATION_KEY, None)]))
+        if trust.rotation:  # All are trusted for now, so that what it drops leaves tombstones.
+            trust.tolerated = self._holders_in((*stored.values(), *voided.values()))
+        for key, signed in voided.items():
             with suppress(DeniedError, ProtocolError):
                 entry: Verified[Any] = self._keyring.trust.verify(Request, signed)
                 self._index(replace(entry, record=tombstone_of(entry.record)))
                 self._voided.add(key)
         refiled = []
-        for key, signed in self._buffer.load(RECORDS).items():
+        for key, signed in stored.items():
             try:
                 entry = self.verify_any(signed)
             except (DeniedError, ProtocolError) as error:
@@ -130,6 +135,10 @@ class RecordStore:
                 self._insert(entry, source="")
         for entry in sorted(refiled, key=lambda entry: turn_of(entry.signed.kind.lower())):
             self.add(entry)
+        if trust.rotation and trust.rotation.signed == rotation:
+            self._insert(trust.rotation, source="")
+        elif trust.rotation:
+            self.add(trust.rotation)
 
     def all(self, kind: type[R]) -> list[Verified[R]]:
         entries: Iterable[Verified[Any]] = self.entries.values()
@@ -184,7 +193,11 @@ class RecordStore:
         """A revoked node keeps its own records, so that it can wind down."""
         revocations = self.revoked.get(entry.author.key)
         is_own = entry.author.key == self._keyring.identity.key
-        if not revocations or is_own or isinstance(entry.record, Revocation):
+        if is_own or isinstance(entry.record, Rotation):
+            return False
+        if self._keyring.trust.rotation and not self._keyring.trust.admits(entry.signed.certificate):
+            return True
+        if not revocations or isinstance(entry.record, Revocation):
             return False
         is_kept = all(each.record.allows(entry.hash, self.zone) for each in revocations.values())
         return isinstance(entry.record, _VOID_ON_REVOCATION) or not is_kept
@@ -236,7 +249,7 @@ class RecordStore:
         trust, kind = self._keyring.trust, self._kinds.get(signed.kind)
         if kind:
             try:
-                entry = trust.verify(kind, signed)
+                entry: Verified[Any] = trust.verify(kind, signed)
                 if entry.protocol <= PROTOCOL or isinstance(entry.record, Request):
                     _check(entry, trust)
                     return entry
@@ -278,10 +291,13 @@ class RecordStore:
 
     def _admits(self, entry: Verified[Any]) -> bool:
         old = self.entries.get(entry.key)
-        if (old and entry.order <= old.order) or (self.revoked and self.is_void(entry)):
+        if (old and entry.order <= old.order) or self.is_void(entry):
             return False
         if entry.author.zone != self.zone and isinstance(entry.record, _OF_MEMBERS):
             return False
+        if isinstance(entry.record, Rotation):
+            held = self._keyring.trust.rotation
+            return not held or entry.record.may_follow(held.record)
         if isinstance(entry.record, Opaque):
             return self._budget.fits(entry, old)
         return not isinstance(entry.record, Rollout) or self._matches_request(entry)
@@ -319,6 +335,10 @@ class RecordStore:
                 del self.instances.zone_tasks.lists[record.node]
             case Binding():
                 del self.instances.bindings[record.stack][key]
+            case Revocation():
+                del self.revoked[record.holder][record.by]
+                if not self.revoked[record.holder]:
+                    del self.revoked[record.holder]
         self.voided.emit(entry)
 
     def _unlist(self, entry: Entry) -> None:
@@ -340,9 +360,32 @@ class RecordStore:
                 self.instances.zone_tasks.index(entry)
             case Revocation():
                 self.revoked.setdefault(record.holder, {})[record.by] = entry
-                for key in [key for key, held in self.entries.items() if self.is_void(held)]:
-                    if key in self.entries:
-                        self._void(key)
+                self._drop_void()
+            case Rotation():
+                self._follow(entry)
+
+    def _follow(self, rotation: Verified[Rotation]) -> None:
+        """A zone that was not counted may have nodes and stacks that the rotation does not know of."""
+        trust, is_counted = self._keyring.trust, self.zone not in rotation.record.uncounted
+        trust.learn_from([rotation.signed])
+        held = frozenset() if is_counted else self._holders_in(self._held)
+        trust.tolerated = held | {holder_in(self._keyring.identity.certificate)}
+        for binding in self.all(Binding):  # It falls with the steps that it rests on.
+            if not all(map(trust.admits, certificates_in(binding.signed))):
+                self._void(binding.key)
+        self._drop_void()
+
+    def _drop_void(self) -> None:
+        for key in [key for key, held in self.entries.items() if self.is_void(held)]:
+            if key in self.entries:
+                self._void(key)
+
+    def _holders_in(self, records: Iterable[Signed]) -> frozenset[bytes]:
+        holders: set[bytes] = set()
+        for signed in records:
+            with suppress(DeniedError):
+                holders.update(map(holder_in, certificates_in(signed)))
+        return frozenset(holders)
 
     def _matches_request(self, rollout: Verified[Rollout]) -> bool:
         """A rollout for a future version would outrank all others. An early one is sent again later."""
@@ -362,5 +405,5 @@ def _check(entry: Entry, trust: Trust) -> None:
 
 
 def turn_of(kind: str) -> int:
-    """Orders records: revocations come first, and a request follows the tasks and bindings it acts on."""
+    """Orders records: whom to trust comes first, and a request follows the tasks and bindings it acts on."""
     return _TURNS.get(kind, 1)

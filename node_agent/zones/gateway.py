@@ -20,6 +20,7 @@ from fogorch.records.zones import Contact, DirectorySync, FreeCapacity, ZoneReco
 from fogorch.rpc import calls
 from fogorch.rpc.calls import Call, Q, R
 from fogorch.rpc.messages import News, Wanted
+from fogorch.security.rotation import Rotation
 from fogorch.security.signing import Signed
 from node_agent.clock import Clock, Wakeup, sleep
 from node_agent.gossip import broadcast
@@ -168,7 +169,9 @@ class Gateway:
         self._wakeup.set()
 
     def on_entry(self, entry: Entry, source: str) -> None:
-        if isinstance(entry.record, Revocation) and self._directory:
+        if isinstance(entry.record, Rotation):
+            self._cursors = {}  # It may have read past records that it could not verify yet.
+        if isinstance(entry.record, Revocation | Rotation) and self._directory:
             self._directory.drop(self._records.is_void)
         if self._directory and self._directory.add(entry.key, entry):
             self._wakeup.set()
@@ -184,11 +187,11 @@ class Gateway:
         timeout_s = self._peers.timeout_s(broadcast.PAGE_BYTES)
         with suppress(FogorchError):
             for _ in range(_PAGES_AT_ONCE):
-                last = self._cursors.get(zone, DirectorySync())
+                last = (cursors := self._cursors).get(zone, DirectorySync())
                 question = self.directory.question(last, own, self._capacities())
                 answer = await self.call(zone, calls.SYNC_DIRECTORY, question, timeout_s)
                 news += (fresh := self._merge(answer))
-                self._cursors[zone] = replace(answer, records={}, capacities=())
+                cursors[zone] = replace(answer, records={}, capacities=())
                 self._is_synced |= not answer.has_more
                 if not answer.has_more or (last.has_more and not fresh):
                     break

@@ -5,12 +5,10 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from cryptography import x509
-
 from fogorch.rpc import calls
 from fogorch.rpc.messages import JoinRequest
 from fogorch.security.config import Config
-from fogorch.security.identity import Credentials, to_point
+from fogorch.security.identity import to_point
 from fogorch.security.tokens import Token
 from node_agent.membership.enrolment import Enrolment
 from node_agent.settings import LAN
@@ -49,9 +47,7 @@ class StoryZone(World):
         reply = self.loop.run(
             self.network.call(None, Peer(join_endpoint, f"{join_endpoint}:7400"), calls.JOIN, request, 9)
         )
-        credentials = Credentials(
-            self.authority.certificate, x509.load_der_x509_certificate(reply.certificate), key
-        )
+        credentials = self.trust.credentials_for(key, reply.certificate)
         enrolment = Enrolment(credentials, reply.first_contacts, join_endpoints=reply.join_endpoints)
         settings = replace(self.settings, address=f"{name}:7400")
         self.machines[name] = Machine(settings, enrolment, SMALL_BOX, self.trust, self.network, self.rng)
