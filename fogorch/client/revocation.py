@@ -50,7 +50,8 @@ def remove_node(records: RecordClient, name: str, *, force: bool) -> tuple[str, 
         objections, warnings = _consequences(records, info, list(nodes.values()))
         if objections and not force:
             raise FogorchError(f"{objections[0]}, or give --force")
-        connection.shun(info.address)
+        if [other.address for other in nodes.values()].count(info.address) == 1:  # Or its successor has it.
+            connection.shun(info.address)
     for key, role in roles.items():
         warnings += _revoke(records, key, name, role)
     if info:
