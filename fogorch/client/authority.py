@@ -1,19 +1,23 @@
 """Replaces the authority's key. Each step is one signed record, so any command can simply be run again."""
 
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from fogorch.client.record_client import RecordClient
-from fogorch.errors import DeniedError, FogorchError, InputError, SupersededError
+from fogorch.errors import FogorchError, InputError, SupersededError
 from fogorch.records.members import Liveness
+from fogorch.records.revocations import Revocation
 from fogorch.records.users import Account, UserQuery
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Nothing
 from fogorch.security.encryption import sealed_authority, unsealed_authority
 from fogorch.security.identity import USERS, Authority, Identity, Role, from_point, new_key, read_certificate
-from fogorch.security.rotation import AuthorityKey, RotationOrder, Rotation, holder_id, holder_in
+from fogorch.security.rotation import AuthorityKey, Rotation, RotationOrder, holder_id, holder_in
+from fogorch.security.signing import Signed
 from fogorch.spec.versions import too_old
+
+R = TypeVar("R", Account, Revocation)
 
 _PAUSES_S = (1, 2, 4, 8, 15, 30)
 """Between looks at the live nodes, while they renew."""
@@ -140,15 +144,13 @@ class Rotator:
         records, trust = self._records, self._records.trust
         found = records.connection.call(calls.FIND_CERTIFICATES, UserQuery())
         users = records.connection.call(calls.LIST_ACCOUNTS, UserQuery())
-        accounts = []
-        for signed in users.accounts:
-            with suppress(DeniedError):  # A zone that has just returned may have a thief's.
-                accounts.append(records.verified(Account, signed).record)
+        accounts = self._valid(Account, users.accounts)
+        revoked = frozenset(each.holder for each in self._valid(Revocation, found.revocations))
         vouched = {*map(_holder_of, accounts)}
         uncounted = trust.rotation.record.uncounted if trust.rotation else ()
 
         def is_stranger(holder: Identity) -> bool:
-            if trust.lists(holder.certificate) or holder.key in users.revoked:
+            if trust.lists(holder.certificate) or holder.key in revoked:
                 return False
             if holder.role in USERS:
                 return holder_in(holder.certificate) not in vouched
@@ -157,9 +159,14 @@ class Rotator:
 
         issued = filter(trust.generation_of, dict.fromkeys(found.found))
         holders = self._without([read_certificate(each)[0] for each in issued], is_stranger)
-        nodes = (each for each in holders if each.role is Role.NODE and each.key not in users.revoked)
+        nodes = (each for each in holders if each.role is Role.NODE and each.key not in revoked)
         zones = frozenset(node.zone for node in nodes)
-        return _Census(holders, tuple(accounts), frozenset(users.revoked), zones - {*found.zones}, zones)
+        return _Census(holders, accounts, revoked, zones - {*found.zones}, zones)
+
+    def _valid(self, kind: type[R], found: Iterable[Signed]) -> tuple[R, ...]:
+        """A zone that has just returned may have a thief's."""
+        admitted = (signed for signed in found if self._records.trust.admits(signed.certificate))
+        return tuple(self._records.of_kind(kind, admitted))
 
     def _without(
         self, holders: list[Identity], is_stranger: Callable[[Identity], bool]

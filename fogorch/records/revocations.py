@@ -77,6 +77,8 @@ class Certificates:
     unreachable: tuple[str, ...] = ()
     zones: tuple[str, ...] = ()
     """If no name was asked for, those that have listed all their certificates."""
+    revocations: tuple[Signed, ...] = ()
+    """If no name was asked for, all that the signers have."""
 
 
 def revocation_key(holder: str, by: str) -> str:

@@ -11,6 +11,7 @@ import hashlib
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, Generic, TypeVar, cast, get_type_hints
@@ -150,6 +151,12 @@ class Trust:
         trust = cls(credentials.authority)
         trust.adopt(credentials)
         return trust
+
+    def tolerating(self, records: Iterable[Signed]) -> "Trust":
+        """Returns a copy that also trusts the authors of these, such as those in the user's own backup."""
+        other = copy(self)
+        other.tolerated = holders_in(records)
+        return other
 
     def adopt(self, credentials: Credentials) -> None:
         """Learns of the rotation that their holder has seen."""
@@ -315,6 +322,14 @@ def certificates_in(signed: Signed, depth: int = _DEEPEST) -> Iterator[bytes]:
             record: object = wire.decode(kind, signed.payload)
             for inner in filter(None, (getattr(record, name) for name in names)):
                 yield from certificates_in(inner, depth - 1)
+
+
+def holders_in(records: Iterable[Signed]) -> frozenset[bytes]:
+    holders: set[bytes] = set()
+    for signed in records:
+        with suppress(DeniedError):
+            holders.update(map(holder_in, certificates_in(signed)))
+    return frozenset(holders)
 
 
 @cache

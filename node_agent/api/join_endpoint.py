@@ -7,7 +7,7 @@ from fogorch.codec import wire
 from fogorch.errors import DeniedError, RevokedError
 from fogorch.records.invitations import Invitation, invitation_id, invitation_key
 from fogorch.records.members import ControllerRecord, controller_key, node_key
-from fogorch.records.revocations import Certificates
+from fogorch.records.revocations import Certificates, Revocation
 from fogorch.records.users import UserQuery
 from fogorch.rpc.messages import JoinRequest, Nothing, SignerReply
 from fogorch.security.identity import (
@@ -96,7 +96,8 @@ class JoinEndpoint:
                 e for e in self._gateway.directory.entries.values() if not isinstance(e.record, Rotation)
             )
             issued = (each.certificate for each in self._issued.values())
-            return Certificates(tuple(dict.fromkeys([*issued, *(e.signed.certificate for e in shared)])))
+            found = tuple(dict.fromkeys([*issued, *(entry.signed.certificate for entry in shared)]))
+            return Certificates(found, revocations=tuple(e.signed for e in self._records.all(Revocation)))
         return Certificates((self._issued[query.name].certificate,) if self._has_given(query.name) else ())
 
     def _invitation(self, secret: bytes) -> Invitation:

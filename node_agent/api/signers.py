@@ -1,6 +1,6 @@
 """Lets any node reach a signer, and find the certificates that members hold."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fogorch.codec.tags import FLEET_WIDE
 from fogorch.errors import BusyError, NotFoundError, UnreachableError
@@ -62,7 +62,8 @@ class Signers:
         enrolled, _ = await self._peers.ask_each(self.here, calls.READ_ENROLMENT, query, slow_s)
         found = [certificate for reply in enrolled.values() for certificate in reply.found]
         if not query.name:
-            return self._with_own_certificates(found)
+            known = {signed: None for reply in enrolled.values() for signed in reply.revocations}
+            return replace(self._with_own_certificates(found), revocations=tuple(known))
         for entry in (each for each in self._records.entries.values() if each.author.name == query.name):
             if entry.author.role not in USERS and entry.author.key not in self._records.revoked:
                 found.append(entry.signed.certificate)

@@ -12,7 +12,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
-from fogorch.codec import wire
 from fogorch.codec.tags import TAGS
 from fogorch.errors import DeniedError, ProtocolError, RevokedError
 from fogorch.learning.messages import RELEASE_KEY
@@ -30,8 +29,7 @@ from fogorch.records.zones import ZoneRecord
 from fogorch.security.grants import Grant
 from fogorch.security.identity import Identity, Role
 from fogorch.security.rotation import ROTATION_KEY, Rotation, holder_in
-from fogorch.security.signing import Signed, Trust, Verified, certificates_in
-from fogorch.spec.versions import PROTOCOL
+from fogorch.security.signing import Signed, Trust, Verified, certificates_in, holders_in
 from node_agent.signals import Signal
 from node_agent.store.digests import HashTree
 from node_agent.store.instances import Instances
@@ -39,6 +37,7 @@ from node_agent.store.keyring import Keyring
 from node_agent.store.opaque import Opaque, OpaqueBudget, is_opaque
 from node_agent.store.tables import Changes, Table
 from node_agent.store.tombstones import tombstone_of
+from node_agent.store.verification import read
 from node_agent.store.write_buffer import WriteBuffer
 
 RECORDS = Table("ledger", Signed)
@@ -109,7 +108,7 @@ class RecordStore:
         trust, stored, voided = self._keyring.trust, self._buffer.load(RECORDS), self._buffer.load(VOIDED)
         trust.learn_from(filter(None, [rotation := stored.pop(ROTATION_KEY, None)]))
         if trust.rotation:  # All are trusted for now, so that what it drops leaves tombstones.
-            trust.tolerated = self._holders_in((*stored.values(), *voided.values()))
+            trust.tolerated = holders_in((*stored.values(), *voided.values()))
         for key, signed in voided.items():
             with suppress(DeniedError, ProtocolError):
                 entry: Verified[Any] = self._keyring.trust.verify(Request, signed)
@@ -170,7 +169,7 @@ class RecordStore:
 
     def verify_any(self, signed: Signed) -> Entry:
         """Like `verify`, for a caller that only stores the record or passes it on."""
-        entry = self._read(signed)
+        entry: Entry = read(signed, self._kinds.get(signed.kind), self._keyring.trust)
         if self.is_void(entry):
             raise DeniedError(f"the key with which {entry.author.name} signed that has been revoked")
         return entry
@@ -243,23 +242,6 @@ class RecordStore:
             return entries if is_same else ()
 
         await self._write_first(if_undisturbed, source="")
-
-    def _read(self, signed: Signed) -> Entry:
-        """A later release's request is read as far as possible, so that hosts leave its containers alone."""
-        trust, kind = self._keyring.trust, self._kinds.get(signed.kind)
-        if kind:
-            try:
-                entry: Verified[Any] = trust.verify(kind, signed)
-                if entry.protocol <= PROTOCOL or isinstance(entry.record, Request):
-                    _check(entry, trust)
-                    return entry
-            except (DeniedError, ProtocolError):
-                if not (header := signed.header) or header.protocol <= PROTOCOL:
-                    raise
-        headed = trust.verify_header(signed)
-        opaque = Opaque.of(headed.record)
-        opaque.check_author(headed.author, trust)
-        return Verified(opaque, headed.author, signed, headed.digest)
 
     async def _write_first(self, choose: Callable[[], Sequence[Entry]], source: str) -> None:
         """`choose` is asked just before the write. However that ends, the disk then follows the memory."""
@@ -368,7 +350,7 @@ class RecordStore:
         """A zone that was not counted may have nodes and stacks that the rotation does not know of."""
         trust, is_counted = self._keyring.trust, self.zone not in rotation.record.uncounted
         trust.learn_from([rotation.signed])
-        held = frozenset() if is_counted else self._holders_in(self._held)
+        held = frozenset() if is_counted else holders_in(self._held)
         trust.tolerated = held | {holder_in(self._keyring.identity.certificate)}
         for binding in self.all(Binding):  # It falls with the steps that it rests on.
             if not all(map(trust.admits, certificates_in(binding.signed))):
@@ -380,28 +362,12 @@ class RecordStore:
             if key in self.entries:
                 self._void(key)
 
-    def _holders_in(self, records: Iterable[Signed]) -> frozenset[bytes]:
-        holders: set[bytes] = set()
-        for signed in records:
-            with suppress(DeniedError):
-                holders.update(map(holder_in, certificates_in(signed)))
-        return frozenset(holders)
-
     def _matches_request(self, rollout: Verified[Rollout]) -> bool:
         """A rollout for a future version would outrank all others. An early one is sent again later."""
         instance = self.instances.get(rollout.record.stack)
         if not instance:
             return False
         return instance.home == rollout.author.zone and instance.request.counter >= rollout.record.counter
-
-
-def _check(entry: Entry, trust: Trust) -> None:
-    record, header = entry.record, entry.header
-    record.check_author(entry.author, trust)
-    if header and (header.key, header.version) != (entry.key, record.version):
-        raise ProtocolError(f"the header of {entry.key[:80]} states another key or version")
-    if entry.author.role is Role.PROVIDER and getattr(record, "protocol", 0) <= PROTOCOL:
-        wire.require_known(record)  # Nobody could tell which grants it takes.
 
 
 def turn_of(kind: str) -> int:

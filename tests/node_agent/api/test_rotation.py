@@ -18,7 +18,7 @@ from fogorch.spec.stack import Stack
 from node_agent.api.join_endpoint import ISSUED
 from sim.hardware import SimClock
 from sim.releases import OlderRelease
-from sim.stacks import group_of_one
+from sim.stacks import compose_of, group_of_one
 from sim.world import SimConnection
 from tests.support.zones import Zones
 
@@ -210,15 +210,22 @@ def test_two_administrators_who_begin_on_two_sides_of_a_partition_end_with_one_k
     assert zone.starts() == 5
 
 
-def test_every_signer_gets_the_new_key_but_one_that_was_removed(zone):
+def test_every_signer_gets_the_new_key_but_one_that_was_removed(zone, written):
+    """The removed one's certificate lives on in the binding of its data."""
     for node in "bc":
         zone.client().promote(node)
     zone.run_for(30)
+    on_c = "deploy: {placement: {constraints: [node.hostname == c]}}"
+    text = (
+        f"{{services: {{db: {{image: 'db:1', volumes: ['data:/data'], {on_c}}}}}, volumes: {{data: {{}}}}}}"
+    )
+    zone.client().wait(zone.client().deploy(written(text)))
     zone.machines["b"].power_off()
     zone.machines["c"].power_off()
     zone.run_for(60)
     zone.client().remove_node("c", force=True)
     assert rotate_fully(zone).signers == ("a", "b")
+    assert zone.trust.lists(zone.machines["c"].identity.certificate)
     assert zone.machines["c"].identity.key not in zone.trust.rotation.record.sealed_keys
     zone.machines["a"].power_off()
     zone.start("b")
@@ -290,8 +297,12 @@ def test_a_rotation_that_is_cut_short_anywhere_is_finished_by_running_it_again(m
 
 def test_backups_from_before_and_after_restore(zone, tmp_path):
     client = zone.client()
-    client.wait(zone.deploy("web"))
+    former = zone.client(user=zone.add_user("former", "admin"))
+    former.wait(former.deploy(compose_of("web", group_of_one("app"))))
     client.back_up(tmp_path / "before", PHRASE)
+    client.wait(client.scale("web", {"app": 2}))
+    client.revoke_user("former")
+    zone.add_user("former", "admin")  # Now only the backup knows the first key of that name.
     rotate_fully(zone)
     client.back_up(tmp_path / "after", PHRASE)
     for name, is_newest in (("before", False), ("after", True)):
