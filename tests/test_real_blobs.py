@@ -29,7 +29,7 @@ def fleet():
     if reason := hosts.missing():
         pytest.skip(reason)
     with hosts.lan(2) as site:
-        fleet = Fleet(site, ())
+        fleet = Fleet(site, ("--taint-at", "100", "--full-at", "100"))
         fleet.start_agent(site.hosts[0], "--init", "--zone", "cloud")
         token = eventually(lambda: fleet.run("token", check=False).stdout.strip(), "the first agent")
         fleet.start_agent(site.hosts[1], "--join", token, "--zone", "shop")

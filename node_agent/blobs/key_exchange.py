@@ -155,9 +155,10 @@ class KeyExchange:
                 yield self._records.verify_as(kind, signed)
 
     def _proofs(self, audience: Audience, asked: str) -> tuple[Signed, ...]:
-        """Nodes of this zone hear of the stack's records by themselves."""
+        """This zone and the stack's home have the stack's records already."""
         keys, stack, entries = [labels_key(self._me)], audience.stack, self._records.entries
-        if asked != self._records.zone and (instance := self._records.instances.get(stack)):
+        instance = self._records.instances.get(stack)
+        if instance and asked not in (self._records.zone, audience.home):
             bindings = instance.bindings.values()
             here = {
                 entry.record.claim: entry.key for entry in bindings if entry.record.zone == self._records.zone
