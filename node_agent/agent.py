@@ -458,7 +458,7 @@ class Agent:
             find_hosts,
             drain,
         )
-        prefetcher = Prefetcher(me, clock.now, routines, starter)
+        prefetcher = Prefetcher(me, clock.now, routines, engine, starter)
         trials = Trials(me, buffer, events, engine, table, admission)
         reconciler = self._reconciler = TaskReconciler(
             me,

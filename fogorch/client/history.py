@@ -27,7 +27,7 @@ class Version:
 def versions(records: RecordClient, state: StackState) -> tuple[Version, ...]:
     query = Query(state.request.stack.name, state.request.home)
     past = _past(records, replace(state, failures=records.connection.call(calls.LIST_TASKS, query).failures))
-    first = Stack(state.request.stack.name) if past[0].counter == 1 else past[0].stack
+    first = Stack(state.request.stack.name) if 1 in (past[0].counter, past[0].ordinal) else past[0].stack
     return tuple(
         Version(
             each.counter, each.made_at, each.author, each.note, _outcome(each), compare(before, each.stack)

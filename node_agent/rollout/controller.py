@@ -68,6 +68,9 @@ class RolloutController(InstanceLoops):
 
     def _close(self, stack: str) -> None:
         self._watched.pop(stack, None)
+        groups = {group.name for group in self._instances[stack].stack.groups}
+        for key in [key for key in self._batches if key[0] == stack and key[1] not in groups]:
+            del self._batches[key]
 
     async def _reconcile(self, loop: LoopState) -> bool:
         stack, view = loop.stack, self._exchange.view(loop.stack)
@@ -139,7 +142,8 @@ class RolloutController(InstanceLoops):
         batches.ended_at = math.inf if rollout.busy else now if is_changing else min(now, batches.ended_at)
         batches.changed |= rollout.changed
         repeated = [(copy.zone, turn) for copy in rollout.busy.values() if (turn := rollout.turn_of(copy))]
-        if rollout.pace.delay_s and now - batches.ended_at < rollout.pace.delay_s:
+        is_pausing = rollout.pace.delay_s and now - batches.ended_at < rollout.pace.delay_s
+        if is_pausing or self._membership.flaps.may_be_behind(now):
             return repeated
         due = rollout.next_turns(self._exchange.view(stack).silent_since, batches.given_at)
         batches.given_at |= {turn: now for _, turn in due}

@@ -113,9 +113,9 @@ class GroupRollout:
 
     @cached_property
     def _outdated(self) -> list[Hosted]:
-        """Those that have yet to try the wanted spec."""
+        """Those in whose places the wanted spec has yet to be tried."""
         others = (copy for copy in self._copies if copy.task.revision != self.group.revision)
-        return [copy for copy in others if not self.request.failure_of(copy.task)]
+        return [copy for copy in others if self._place(copy) not in self._failures]
 
     @cached_property
     def _failures(self) -> dict[object, FailedCopy]:
@@ -191,7 +191,7 @@ class GroupRollout:
     def _is_busy(self, copy: Hosted) -> bool:
         if copy.task.revision != self.group.revision:
             is_due = copy.task.is_due(self.group.revision) and not self._is_stuck(copy)
-            return is_due or self.turn_of(copy) in self.given
+            return (is_due or self.turn_of(copy) in self.given) and self._place(copy) not in self._failures
         is_proven = copy.zone in self._proven_zones if self.update.is_over else bool(self._proven_zones)
         is_back = self.update.direction is Direction.BACK and not self.update.is_over
         return self._is_untried(copy) and not ((is_proven or is_back) and copy.task.is_sound)

@@ -89,6 +89,13 @@ class Engine:
             self.failure = ""
             self.surveyed.emit()
 
+    async def is_down(self) -> bool:
+        """Asks now. What has failed for want of an engine says nothing about an image or a container."""
+        with suppress(EngineError):
+            await self.runtime.ping()
+            return False
+        return True
+
     async def ping(self, grace_s: float) -> None:
         """An engine that leaves it unanswered for `grace_s` has failed. `watch` notices one that refuses."""
         asked_at, slack_s = self._clock.now(), grace_s / _PINGS_PER_GRACE

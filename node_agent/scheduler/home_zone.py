@@ -226,12 +226,17 @@ class HomeZone(InstanceLoops):
         group = next(at_home, None)
         if not group or (old.standby and old.standby not in snapshot.lost):
             return old.standby if group else ""
+        back = (zone for zone in loop.lost_at if zone not in snapshot.lost)
+        if old.standby and any(self._has_just_returned(loop, zone, graces=2) for zone in back):
+            return old.standby  # The home may have been the one cut off, and zones answer again one by one.
         used = (z for (name, _), z in elsewhere.items() if name == group.name and z not in snapshot.lost)
         if (zone := next(used, "")) or not self._is_due(loop, _STANDBY):
             return zone or old.standby
         anchors = tuple(await self._find_anchors(loop, snapshot, group))
         question = ZoneBidRequest(BidRequest(loop.stack, group, anchors=anchors))
         bids = await self._cross_zone.request_bids(question)
+        if any(bid.zone == old.standby and not bid.is_silent for bid in bids.bids):
+            return old.standby
         return next(share_out(group, bids, Counter(), home), (old.standby,))[0]
 
     async def _followers(

@@ -365,7 +365,7 @@ class RecordStore:
     def _matches_request(self, rollout: Verified[Rollout]) -> bool:
         """A rollout for a future version would outrank all others. An early one is sent again later."""
         instance = self.instances.get(rollout.record.stack)
-        if not instance:
+        if not instance or instance.entry.key in self._voided:
             return False
         return instance.home == rollout.author.zone and instance.request.counter >= rollout.record.counter
 

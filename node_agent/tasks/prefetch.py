@@ -9,6 +9,7 @@ from fogorch.errors import FogorchError
 from fogorch.spec.stack import Group
 from node_agent.clock import sleep
 from node_agent.routines import Routines
+from node_agent.runtime.engine import Engine
 from node_agent.runtime.launches import launches_of
 from node_agent.signals import Signal
 from node_agent.task_table.table import LocalTask
@@ -32,6 +33,7 @@ class Prefetcher:
     _me: str
     _now: Callable[[], float]
     _routines: Routines
+    _engine: Engine
     _starter: Starter
 
     def __post_init__(self) -> None:
@@ -75,9 +77,10 @@ class Prefetcher:
                     await self._starter.supply(replace(local, group=group), launch, progress)
                     break
                 except FogorchError as error:
-                    fetch.detail, fetch.failures = str(error)[:MAX_DETAIL], fetch.failures + 1
+                    fetch.detail = str(error)[:MAX_DETAIL]
+                    fetch.failures += not await self._engine.is_down()
                     self.progressed.emit(slot.stack)
-                    await sleep(pause_after(fetch.failures - 1))
+                    await sleep(pause_after(max(0, fetch.failures - 1)))
             fetch.failures = 0
         fetch.is_done = True
         self.progressed.emit(slot.stack)

@@ -132,8 +132,9 @@ class Starter:
     async def remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
         if for_update or ((found := self._table.find(*key)) and found[0].task.yields):
             await self._holds.wait_for_release(key)
-        # Were the reason lost in a crash, the container would come back. But a full disk must not keep it.
-        await self._buffer.try_flush()
+        # Were the reason lost in a crash, the container would come back. A full disk must not keep one
+        # that is unwanted, but an update waits, or it would be undone by the next start of the agent.
+        await (self._buffer.flush() if for_update else self._buffer.try_flush())
         if self._drain:
             await self._drain(key)
         await self._engine.runtime.remove(key)

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from fogorch.errors import FogorchError
+from fogorch.errors import FogorchError, StoreError
 from fogorch.records.requests import Request
 from fogorch.records.tasks import FINAL, State
 from fogorch.rpc.messages import News, Query
@@ -322,11 +322,12 @@ class Supervisor:
             try:
                 await action()
             except FogorchError as error:
-                if run:
-                    self._failed(key, run, str(error), is_failure)
-                else:
+                if not run:
                     self._events.record("stop-failed", f"{key}: {error}", key.stack)
+                if not run or (is_failure and isinstance(error, StoreError)) or await self._engine.is_down():
                     await sleep(self._timing.engine_grace_s / 10)
+                else:
+                    self._failed(key, run, str(error), is_failure)
 
         def finished(_: object) -> None:
             self._busy.discard(key)

@@ -117,3 +117,11 @@ def test_a_standby_zone_keeps_its_copy_between_the_cuts_of_a_flapping_home():
         assert fleet.machines["b1"].engine.starts.total() == 2
         fleet.settle()
         assert fleet.host_of("web") == "a1"
+
+
+def test_a_flapping_home_keeps_the_standby_that_it_has():
+    with closing(Zones("a1 b1 c1 d1 e1")) as fleet:
+        fleet.run("web", replace(group_of_one("app"), outlives_zone=True), via="a1")
+        fleet.run_for(30)
+        flap(fleet, ["a1"], 6, down_s=90, up_s=120)
+        assert sum(fleet.machines[node].engine.starts.total() > 0 for node in fleet.other_than("a1")) == 1

@@ -265,3 +265,40 @@ def test_a_turn_that_comes_late_does_nothing(zone):
     zone.as_node(steward, node, calls.TAKE_TURN, turn)
     zone.run_for(10)
     assert images(zone).count("app:2") == 1
+
+
+def test_an_engine_that_is_down_fails_no_update(make_zone):
+    zone = make_zone("a")
+    serve(zone, web(replicas=1))
+    zone.machines["a"].engine.pull_delay_s = (2, 2)
+    zone.deploy("shop", web("app:2", replicas=1))
+    zone.run_for(1)
+    zone.machines["a"].engine.halt()
+    zone.run_for(120)
+    zone.machines["a"].engine.resume()
+    settle_cleanly(zone)
+    assert (images(zone), zone.events("rolled-back")) == (["app:2"], [])
+
+
+def test_no_container_changes_before_the_disk_has_its_new_spec(make_zone):
+    zone = make_zone("a")
+    serve(zone, web(replicas=1))
+    machine = zone.machines["a"]
+    machine.engine.pull_delay_s = (5, 5)
+    zone.deploy("shop", web("app:2", replicas=1))
+    zone.run_for(4.999)
+    machine.store.is_full = True
+    zone.run_for(60)
+    assert images(zone) == ["app:1"]
+    machine.store.is_full = False
+    settle_cleanly(zone)
+    assert images(zone) == ["app:2"]
+
+
+def test_a_start_first_update_goes_on_past_the_failures_that_it_allows(zone):
+    serve(zone, web(replicas=2))
+    zone.safety.is_fault_run = True
+    zone.deploy("shop", web("crashes:1", replicas=2, starts_first=True, max_failure_ratio=0.5))
+    zone.run_for(120)
+    assert images(zone) == ["app:1"] * 2
+    assert zone.events("rolled-back")
