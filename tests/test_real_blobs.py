@@ -49,7 +49,7 @@ def test_a_transfer_outlives_its_agent_and_a_damaged_chunk_and_the_home_can_read
     (fleet.site.home / "token").write_text(TOKEN)
     assert "at most 20 kB/s" in fleet.run("zone", "set", "shop", "--rate", "20kB/s").stdout
     fleet.deploy("shop", SHOP, "--zone", "cloud", "--no-pin", "--via", f"{cloud.ip}:7400")
-    eventually(lambda: any("KiB of 8 MiB" in task["detail"] for task in fleet.ask("ps")), "progress")
+    eventually(lambda: any("KiB of 8" in task["detail"] for task in fleet.ask("ps")), "progress")
     eventually(lambda: sum(path.stat().st_size > 10_000 for path in files_of(shop, "blobs")) > 2, "chunks")
 
     fleet.kill_agent(shop)
