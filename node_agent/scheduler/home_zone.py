@@ -6,6 +6,7 @@ copy when it next pulls. Slots with data are never assigned: their binder choose
 """
 
 import math
+import math
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -225,19 +226,22 @@ class HomeZone(InstanceLoops):
         at_home = (g for g in groups if any((g.name, r) not in elsewhere for r in range(g.replicas)))
         group = next(at_home, None)
         if not group or (old.standby and old.standby not in snapshot.lost):
+            loop.standby_missed_at = math.inf
             return old.standby if group else ""
-        back = (zone for zone in loop.lost_at if zone not in snapshot.lost)
-        if old.standby and any(self._has_just_returned(loop, zone, graces=2) for zone in back):
-            return old.standby  # The home may have been the one cut off, and zones answer again one by one.
         used = (z for (name, _), z in elsewhere.items() if name == group.name and z not in snapshot.lost)
-        if (zone := next(used, "")) or not self._is_due(loop, _STANDBY):
-            return zone or old.standby
-        anchors = tuple(await self._find_anchors(loop, snapshot, group))
-        question = ZoneBidRequest(BidRequest(loop.stack, group, anchors=anchors))
-        bids = await self._cross_zone.request_bids(question)
-        if any(bid.zone == old.standby and not bid.is_silent for bid in bids.bids):
-            return old.standby
-        return next(share_out(group, bids, Counter(), home), (old.standby,))[0]
+        if not (zone := next(used, "")):
+            if not self._is_due(loop, _STANDBY):
+                return old.standby
+            anchors = tuple(await self._find_anchors(loop, snapshot, group))
+            question = ZoneBidRequest(BidRequest(loop.stack, group, anchors=anchors))
+            zone = next(
+                share_out(group, await self._cross_zone.request_bids(question), Counter(), home), ("",)
+            )[0]
+        # If it is the home's own link that fails, zones fall silent and answer again one by one.
+        now = self._clock.now()
+        loop.standby_missed_at = min(now, loop.standby_missed_at) if zone else math.inf
+        is_gone = now - loop.standby_missed_at >= self._timing.zone_grace_s
+        return zone if is_gone or not old.standby else old.standby
 
     async def _followers(
         self, snapshot: ZoneSnapshot, old: ZoneAssignment, needed: set[str]

@@ -33,6 +33,8 @@ class LoopState:
     """When each was looked for, with its zone and address if it was found."""
     retries: dict[str, dict[object, tuple[float, int]]] = field(default_factory=dict)
     """By group and batch: when to ask zones again, and how many bid requests in a row have failed."""
+    standby_missed_at: float = math.inf
+    """Since when the standby has been lost while another zone answers."""
     fled_at: dict[tuple[str, int], float] = field(default_factory=dict)
     """By group and replica: when it last left a zone that was lost."""
 

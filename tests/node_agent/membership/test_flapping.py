@@ -120,8 +120,8 @@ def test_a_standby_zone_keeps_its_copy_between_the_cuts_of_a_flapping_home():
 
 
 def test_a_flapping_home_keeps_the_standby_that_it_has():
-    with closing(Zones("a1 b1 c1 d1 e1")) as fleet:
+    with closing(Zones("a1 a2 a3 b1 c1 d1 e1")) as fleet:
         fleet.run("web", replace(group_of_one("app"), outlives_zone=True), via="a1")
         fleet.run_for(30)
-        flap(fleet, ["a1"], 6, down_s=90, up_s=120)
-        assert sum(fleet.machines[node].engine.starts.total() > 0 for node in fleet.other_than("a1")) == 1
+        flap(fleet, home := fleet.members("a"), 12, down_s=50, up_s=10)
+        assert sum(fleet.machines[node].engine.starts.total() > 0 for node in fleet.other_than(*home)) == 1

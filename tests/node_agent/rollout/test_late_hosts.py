@@ -284,10 +284,14 @@ def test_no_container_changes_before_the_disk_has_its_new_spec(make_zone):
     zone = make_zone("a")
     serve(zone, web(replicas=1))
     machine = zone.machines["a"]
-    machine.engine.pull_delay_s = (5, 5)
+    pull = machine.engine.pull
+
+    async def pull_until_full(*arguments):
+        await pull(*arguments)
+        machine.store.is_full = True
+
+    machine.engine.pull = pull_until_full
     zone.deploy("shop", web("app:2", replicas=1))
-    zone.run_for(4.999)
-    machine.store.is_full = True
     zone.run_for(60)
     assert images(zone) == ["app:1"]
     machine.store.is_full = False
