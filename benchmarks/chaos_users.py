@@ -23,12 +23,11 @@ from fogorch.compose import read_compose
 from fogorch.records.requests import Request, request_key
 from fogorch.security.signing import Signed
 from node_agent.store.records import RECORDS
-from tests.support.fleet import IDLE
-from tests.support.hosts import IMAGE
 
 LABEL = "chaos.request"
 _OPEN_STACKS = 3
 _MOST_KEPT = 6
+_FILE_BYTES = 100_000
 _PAUSE_S = (0.5, 4)
 _POLICIES = {"web": "replace", "db": "wait", "solo": "fence"}
 
@@ -47,19 +46,27 @@ class UserRequest:
     version: int = 0
     error: str = ""
 
-    @property
-    def compose(self) -> str:
-        lines = ["volumes: {data: {}}", "services:"] if "db" in self.replicas else ["services:"]
+    def write(self, folder: Path, image: str) -> Path:
+        """Its containers stay up only if their file, secret and variable all belong to this request."""
+        (folder / "file").write_bytes(b"%d\n" % self.serial + Random(self.serial).randbytes(_FILE_BYTES))
+        (folder / "secret").write_text(str(self.serial))
+        read = "$$(head -n 1 /file) $$(cat /run/secrets/key) $$SERIAL"
+        script = f'test "{read}" = "{self.serial} {self.serial} {self.serial}" && exec sleep 100000'
+        lines = ["volumes: {data: {}}"] if "db" in self.replicas else []
+        lines += ["secrets: {key: {file: ./secret}}", "configs: {file: {file: ./file}}", "services:"]
         for service, replicas in self.replicas.items():
             size = "mode: global" if service == "probe" else f"replicas: {replicas}"
             # A rollback would be right after a full disk, and would leave open what was asked for.
             pace = "update_config: {monitor: 1s, failure_action: continue}"
-            keys = [f"image: {IMAGE}", f"command: {IDLE}", f"labels: {{{LABEL}: '{self.serial}'}}"]
+            keys = [f"image: {image}", f"command: [sh, -c, '{script}']", "stop_signal: SIGKILL"]
+            keys += [f"labels: {{{LABEL}: '{self.serial}'}}", f"environment: {{SERIAL: '{self.serial}'}}"]
+            keys += ["secrets: [key]", "configs: [file]"]
             policy = f", on_loss: {_POLICIES[service]}" if service in _POLICIES else ""
             keys += [f"deploy: {{{size}, {pace}}}", f"x-fogorch: {{radar: {{disk: 0}}{policy}}}"]
             keys += ["volumes: [data:/data]"] if service == "db" else []
             lines += [f"  {service}:", *(f"    {key}" for key in keys)]
-        return "\n".join(lines)
+        (folder / "compose.yaml").write_text("\n".join(lines))
+        return folder / "compose.yaml"
 
 
 def requests(user: str, rng: Random) -> Iterator[UserRequest]:
@@ -96,12 +103,14 @@ def version_on(folder: Path, stack: str) -> int:
     return 0
 
 
-def submit(request: UserRequest, via: str, folders: list[Path], *, with_volumes: bool) -> UserRequest:
+def submit(
+    request: UserRequest, image: str, via: str, folders: list[Path], *, with_volumes: bool
+) -> UserRequest:
     try:
-        with Client.connect(via=via) as client, tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
+        with Client.connect(via=via) as client, tempfile.TemporaryDirectory() as folder:
             if request.replicas:
-                print(request.compose, file=file, flush=True)
-                receipt = client.deploy(read_compose(file.name, name=request.stack), pin=False)
+                file = request.write(Path(folder), image)
+                receipt = client.deploy(read_compose(file, name=request.stack), pin=False)
             else:
                 receipt = client.remove(request.stack, volumes=with_volumes)
     except FogorchError as error:
@@ -112,16 +121,15 @@ def submit(request: UserRequest, via: str, folders: list[Path], *, with_volumes:
     return replace(request, copies=receipt.copies, disks=disks, version=receipt.version)
 
 
-def main(user: str, seed: str, seconds: str, *nodes: str) -> None:
+def main(user: str, seed: str, seconds: str, images: str, *nodes: str) -> None:
     """Each node is `ADDRESS=DATA_FOLDER`."""
     rng, ends_at = Random(f"{user} {seed}"), time.monotonic() + float(seconds)
     folders = {address: Path(folder) for address, folder in (node.split("=") for node in nodes)}
     for request in requests(user, rng):
         if time.monotonic() > ends_at:
             return
-        done = submit(
-            request, rng.choice(list(folders)), [*folders.values()], with_volumes=rng.random() < 0.5
-        )
+        image, via = rng.choice(images.split(",")), rng.choice(list(folders))
+        done = submit(request, image, via, [*folders.values()], with_volumes=rng.random() < 0.5)
         print(json.dumps(asdict(done)), flush=True)
         time.sleep(rng.uniform(*_PAUSE_S))
 

@@ -6,7 +6,6 @@ copy when it next pulls. Slots with data are never assigned: their binder choose
 """
 
 import math
-import math
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
