@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from pathlib import Path
 
 import pytest
 
@@ -39,7 +40,8 @@ def fleet():
 
 
 def files_of(host, folder=""):
-    return [path for path in (host.home / "agent" / folder).rglob("*") if path.is_file()]
+    """Unlike `rglob`, a walk puts up with a folder that the agent deletes meanwhile."""
+    return [Path(top, name) for top, _, names in os.walk(host.home / "agent" / folder) for name in names]
 
 
 def test_a_transfer_outlives_its_agent_and_a_damaged_chunk_and_the_home_can_read_nothing(fleet):
