@@ -87,6 +87,7 @@ nav:
       - how-it-works/placement.md
       - how-it-works/zones.md
       - how-it-works/failure.md
+      - how-it-works/updates.md
       - how-it-works/bindings.md
       - how-it-works/leases.md
       - how-it-works/estimates.md
