@@ -321,3 +321,18 @@ def test_it_is_refused_while_a_node_could_not_follow_and_to_others_than_administ
     zone.run_for(5)
     with pytest.raises(InputError, match="upgrade d first"):
         zone.client().rotate_authority()
+
+
+def echo(process):
+    process.write(b"still here")
+    return next(iter(process)).data
+
+
+def test_a_session_that_a_thief_has_open_ends(zone):
+    zone.client().wait(zone.deploy("web"))
+    thief = zone.client(user=mint(zone, Identity(Role.ADMIN, "ghost")))
+    own, stolen = (client.execute("web", "app", ["cat"], stdin=True) for client in (zone.client(), thief))
+    zone.client().rotate_authority()
+    assert echo(own) == b"still here"
+    with pytest.raises(UnreachableError):
+        echo(stolen)
