@@ -589,7 +589,7 @@ class Agent:
         records.changes(Binding).subscribe(replication.on_decision)
         records.changes(NodeRecord).subscribe(renewer.on_node)
         records.changes(NodeLabels).subscribe(renewer.on_labels)
-        records.changes(Rotation).subscribe(renewer.on_rotation)
+        records.changes(Rotation).subscribe(renewer.on_rotation, router.close_revoked_streams)
         records.changes(NodeProfiles).subscribe(profiles.on_profiles, profile_publisher.on_profiles)
         records.changes(ZoneRecord).subscribe(steward.on_zone)
         records.changes(TaintOrder).subscribe(taints.on_order)

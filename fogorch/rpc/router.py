@@ -14,7 +14,7 @@ ProviderFilter = Callable[[Call[Any, Any], Identity, Any, Callable[[Any], Awaita
 
 
 class Router:
-    _streams: WeakKeyDictionary[Pipe, str] | None = None
+    _streams: WeakKeyDictionary[Pipe, Identity] | None = None
 
     def __init__(
         self, zone: str = "", revoked: Container[str] = (), provider_filter: ProviderFilter | None = None
@@ -68,15 +68,14 @@ class Router:
         pipe = await self.opener(opening)
         if self._streams is None:
             self._streams = WeakKeyDictionary()
-        self._streams[pipe] = caller.key
-        self.close_revoked_streams()
+        self._streams[pipe] = caller
+        self._close_if_refused(pipe, caller)
         return pipe
 
     def close_revoked_streams(self, *_: object) -> None:
-        """Breaks the open streams of revoked callers."""
-        if self._streams and self.revoked:
-            for pipe in [pipe for pipe, key in self._streams.items() if key in self.revoked]:
-                pipe.close()
+        """Breaks the open streams of callers that have been revoked, or whom the authority has disowned."""
+        for pipe, caller in list(self._streams.items()) if self._streams else ():
+            self._close_if_refused(pipe, caller)
 
     def check(self, call: Call[Any, Any], caller: Identity | None) -> None:
         if not call.roles:
@@ -94,3 +93,11 @@ class Router:
             raise RevokedError.of(caller.role, caller.name)
         if caller.zone != self._zone and call.stays_in_zone:
             raise DeniedError(f"{caller.name} may not call {call.name}: it is not of the zone {self._zone}")
+
+    def _close_if_refused(self, pipe: Pipe, caller: Identity) -> None:
+        try:
+            self.check_certificate(caller)
+        except DeniedError:
+            pipe.close()
+        if caller.key in self.revoked:
+            pipe.close()

@@ -23,6 +23,7 @@ from node_agent.clock import Clock
 from node_agent.membership.members import Membership
 from node_agent.settings import Timing
 from node_agent.signals import Signal
+from node_agent.store.digests import hash_of
 from node_agent.store.instances import Instances
 from node_agent.store.opaque import Opaque
 from node_agent.store.records import Entry, RecordStore
@@ -81,10 +82,14 @@ class StatusExchange:
         )
         stuck = zone_tasks.stuck_groups(stack, self._membership.stewards(self._instances.protocol_of(stack)))
         held = tuple(entry.digest for entry in self._entries(stack))
-        return ZoneStatus(stack, reduce(xor, held, 0), (), tuple(copies), stuck, held)
+        return ZoneStatus(stack, self.digest(stack), (), tuple(copies), stuck, held)
 
     def digest(self, stack: str) -> int:
-        return reduce(xor, (entry.digest for entry in self._entries(stack)), 0)
+        """Release 0.1.0 takes an XOR, to which an author of many records can give any value."""
+        entries = self._entries(stack)
+        if self._instances.protocol_of(stack):
+            return int.from_bytes(hash_of(entry.hash for entry in entries)[:8])
+        return reduce(xor, (entry.digest for entry in entries), 0)
 
     async def poll(self, stack: str, zones: Sequence[str]) -> list[str]:
         """Brings the view of these zones up to date. Returns those that have the newest records now."""
@@ -130,7 +135,7 @@ class StatusExchange:
             tuple(e.digest for e in self._entries(stack)),
             self._lacking(last or ZoneStatus(stack)),
         )
-        question = ZoneStatus(stack, reduce(xor, held, 0), records, held=held)
+        question = ZoneStatus(stack, self.digest(stack), records, held=held)
         try:
             answer = replace(await self._zone_client.call(zone, calls.EXCHANGE_STATUS, question), stack=stack)
             self._store_records(answer)
@@ -141,8 +146,10 @@ class StatusExchange:
     def _lacking(self, theirs: ZoneStatus) -> tuple[Signed, ...]:
         if theirs.digest == self.digest(theirs.stack):
             return ()
-        held = set(theirs.held)
-        return tuple(entry.signed for entry in self._entries(theirs.stack) if entry.digest not in held)
+        held, entries = set(theirs.held), self._entries(theirs.stack)
+        if held == {entry.digest for entry in entries}:  # Two records have been given one digest.
+            held.clear()
+        return tuple(entry.signed for entry in entries if entry.digest not in held)
 
     def _store_records(self, answer: ZoneStatus) -> None:
         stack = answer.stack
