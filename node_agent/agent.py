@@ -28,6 +28,7 @@ from fogorch.records.zone_settings import ZoneSettings
 from fogorch.records.zones import HomeRecord, ZoneRecord
 from fogorch.rpc import calls
 from fogorch.rpc.pipes import Opening, Pipe
+from fogorch.rpc.relaying import is_private
 from fogorch.rpc.router import Router
 from fogorch.security.rotation import Rotation
 from fogorch.security.signing import Trust
@@ -38,7 +39,7 @@ from node_agent.api.backups import Backups
 from node_agent.api.console import Console
 from node_agent.api.explain import Explainer
 from node_agent.api.fleet_api import FORWARDED, FleetApi
-from node_agent.api.fleet_reports import MERGES, FleetReports
+from node_agent.api.fleet_reports import STACK_REPORTS, FleetReports
 from node_agent.api.images import ImageInspector
 from node_agent.api.intake import Intake
 from node_agent.api.join_endpoint import JoinEndpoint
@@ -52,6 +53,7 @@ from node_agent.api.signer import Signer
 from node_agent.api.signers import Signers
 from node_agent.api.status import Status
 from node_agent.api.usage import UsageReporter
+from node_agent.api.user_calls import UserCalls
 from node_agent.blobs.disk import ChunkDisk
 from node_agent.blobs.holders import Holders
 from node_agent.blobs.image_collector import ImageCollector
@@ -161,10 +163,13 @@ from node_agent.volumes.checks import VolumeChecks
 from node_agent.volumes.manager import VolumeManager
 from node_agent.volumes.storage_history import StorageHistory
 from node_agent.worker import Worker
+from node_agent.zones.access import ZoneAccess
 from node_agent.zones.client import ZoneClient
 from node_agent.zones.distances import Distances
 from node_agent.zones.gateway import Gateway
+from node_agent.zones.handshakes import Handshakes
 from node_agent.zones.homes import HomeLocator
+from node_agent.zones.server import ZoneServer
 from node_agent.zones.streams import StreamRelay
 from node_agent.zones.topology_listener import TopologyListener
 
@@ -216,7 +221,7 @@ class Agent:
 
         router = self.router = Router(zone, records.revoked, filter_for_provider)
         router.check_certificate = trust.check_caller
-        for_zone, for_stack = Router(), Router()
+        for_zone, for_stack = (Router(zone, records.revoked, filter_for_provider) for _ in range(2))
         peers = self.peers = Peers(keyring, timing, membership, router, transport)
         engine = self._engine = Engine(clock, events, runtime)
         monitor = self._monitor = Monitor(events, meter, engine.running, settings.monitoring.sample_s)
@@ -238,8 +243,13 @@ class Agent:
 
         distances = Distances(timing, clock, meter, settings.address)
         gateway = self._gateway = Gateway(zone, timing, clock, rng, records, zone_tasks, membership, peers)
+        handshakes = Handshakes(keyring, records)
         zone_client = self._zone_client = ZoneClient(
-            me, zone, keyring, timing, records, membership, peers, gateway, for_zone, for_stack
+            zone, keyring, timing, clock, records, membership, peers, gateway, handshakes, for_zone
+        )
+        access = ZoneAccess(records, for_stack)
+        zone_server = ZoneServer(
+            me, zone, timing, clock, membership, peers, gateway, handshakes, access, for_zone
         )
         homes = self._homes = HomeLocator(zone, keyring, timing, records, instances, gateway, zone_client)
         streams = StreamRelay(me, zone, timing, membership, peers, gateway, self._accept_stream)
@@ -400,9 +410,11 @@ class Agent:
                 me, zone, clock, rng, routines, buffer, instances, membership, distances, removed, planners
             )
             outbound = self._outbound = Outbound(
-                keyring, clock, routines, events, engine, table, sockets, streams, routes, removed
+                keyring, clock, routines, events, engine, table, sockets, streams, handshakes, routes, removed
             )
-            self._inbound = Inbound(me, timing, clock, rng, instances, engine, sockets, outbound, removed)
+            self._inbound = Inbound(
+                me, timing, clock, rng, instances, engine, sockets, outbound, handshakes, removed
+            )
             find_hosts, drain = outbound.find_hosts, self._inbound.drain
         restorer = TaskRestorer(me, timing, routines, records, membership, engine, table, transfers, keys)
         recovery = self._recovery = Recovery(
@@ -552,7 +564,8 @@ class Agent:
             self._take_up,
         )
         fleet = FleetApi(zone, records, peers, zone_client, homes, signers)
-        reports = FleetReports(zone, instances, zone_client, homes, planners)
+        reports = FleetReports(zone, instances, zone_client, planners)
+        user_calls = UserCalls(zone, keyring, records, peers, zone_client, homes, for_zone, for_stack)
         lookups = Lookups(records, membership, peers, gossip)
         quotas = Quotas(records, instances, membership, zone_client)
         protocols = ProtocolCheck(events, records, membership, zone_client)
@@ -669,8 +682,8 @@ class Agent:
         router.add(calls.PROBE, failures.on_probe)
         router.add(calls.PROBE_FOR, failures.on_probe_for)
         router.add(calls.SYNC_DIRECTORY, gateway.on_sync_directory)
-        router.add(calls.FORWARD, zone_client.on_forward)
-        router.add(calls.DELIVER, zone_client.on_deliver)
+        router.add(calls.FORWARD, zone_server.on_forward)
+        router.add(calls.DELIVER, zone_server.on_deliver)
         router.add(calls.LIST_ZONES, zone_client.on_list_zones)
         router.add(calls.LOCATE, homes.on_locate)
         router.add(calls.REGISTER, homes.on_register)
@@ -705,7 +718,7 @@ class Agent:
         router.add(calls.CERTIFY, signers.on_certify_anywhere)
         router.add_identified(calls.READ_REVOCATION, renewer.on_read_revocation)
         router.add(calls.SUBMIT, fleet.on_submit)
-        router.add(calls.LOOK_UP, fleet.on_look_up)
+        router.add(calls.RELAY, user_calls.on_relay)
         router.add(calls.STORE_RECORDS, intake.on_store)
         router.add(calls.READ_STACK, lookups.on_read_stack)
         router.add(calls.INSPECT, inspector.on_inspect)
@@ -716,8 +729,7 @@ class Agent:
         router.add(calls.READ_USAGE, usage.on_read_usage)
         router.add_streams(streams.open)
         router.add_each(FORWARDED, fleet.on_forward)
-        router.add_each(MERGES, reports.on_report)
-        for_stack.add_each(MERGES, reports.on_stack_report)
+        for_stack.add_each(STACK_REPORTS, reports.on_stack_report)
         if cache:
             aggregator = ZoneAggregator(zone, keyring, routines, records, peers, cache, worker)
             router.add_identified(federation_calls.DOWNLOAD_VIA_ZONE, aggregator.on_download)
@@ -725,6 +737,7 @@ class Agent:
             router.add_identified(federation_calls.SUBMIT_VIA_ZONE, aggregator.on_submit)
 
         # Who answers for this zone alone, when this node or another zone asks.
+        for_zone.add(calls.ANSWER_USER, user_calls.on_answer_user)
         for_zone.add(calls.READ_HOME_RECORD, homes.on_read_home_record)
         for_zone.add(calls.FIND_HOLDERS, holders.on_find)
         for_zone.add(calls.UPLOAD_CHUNKS, blob_service.on_upload)
@@ -759,6 +772,7 @@ class Agent:
         for_zone.add(calls.REBALANCE, moves.on_rebalance)
         for_zone.add(calls.GATHER_BIDS, explainer.on_gather_bids)
         for_zone.add(calls.LIST_USAGE, usage.on_list_usage)
+        router.add_each_identified(list(filter(is_private, for_zone.handlers)), user_calls.on_unsigned)
 
         self._settings, self._enrolment, self._clock, self._transport = settings, enrolment, clock, transport
         self._failure: asyncio.Future[FogorchError] = asyncio.get_running_loop().create_future()
@@ -808,6 +822,9 @@ class Agent:
             self._reconciler.run,
             self._supervisor.run,
             lambda: self._engine.watch(self._supervisor.resurvey),
+            lambda: self._engine.keep_pinging(
+                self._settings.timing.engine_grace_s, self._supervisor.resurvey
+            ),
         ):
             self.routines.keep(loop)
 
@@ -850,7 +867,7 @@ class Agent:
 
     async def _accept_stream(self, opening: Opening) -> Pipe:
         if opening.dial and self._inbound:
-            return await self._inbound.answer(opening.dial, is_for_zone=not opening.node)
+            return await self._inbound.answer(opening.dial, opening.hello, is_for_zone=not opening.node)
         if opening.session:
             return await self._console.attach(opening.session)
         raise ProtocolError(f"{self.me} takes no such stream")

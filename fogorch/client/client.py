@@ -40,6 +40,7 @@ from fogorch.client.logs import LogLine
 from fogorch.client.moves import SlotMove
 from fogorch.client.rebalance import Rebalancing
 from fogorch.client.record_client import Receipt, RecordClient
+from fogorch.client.relayed import RelayedConnection
 from fogorch.client.sessions import Process
 from fogorch.client.stack_change import StackChange
 from fogorch.client.status import StackStatus
@@ -83,7 +84,7 @@ class Client:
     """Get one with `Client.connect()`. Every failure is a `FogorchError`. Use one client in each thread."""
 
     def __init__(self, connection: Connection, credentials: Credentials, local_state: LocalState) -> None:
-        self._connection = connection
+        connection = self._connection = RelayedConnection(connection, credentials)
         self._credentials = credentials
         self._records = RecordClient(connection, credentials, local_state)
         self._controllers = Controllers(connection, self._records.trust)

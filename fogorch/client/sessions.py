@@ -35,7 +35,10 @@ class Process:
     ) -> None:
         self.exit_code: int | None = None
         trust, own = connection.trust, new_key()
-        session = replace(session, public_key=to_point(own.public_key()))
+        first = Frame(rows=size[0], columns=size[1], command=session.command, user=session.user)
+        session = replace(
+            session, public_key=to_point(own.public_key()), command=(), user="", executes=bool(first.command)
+        )
         self._turn = threading.Lock()
         self._line = connection.open(Opening(zone, session.node, session=trust.sign(session, credentials)))
         try:
@@ -44,7 +47,7 @@ class Process:
             if answered != (Role.NODE, session.node, session.public_key):
                 raise DeniedError(f"{greeting.author.name} answered in the place of {session.node}")
             self._framer = Framer(own, greeting.record.public_key, is_user=True)
-            self.resize(*size)
+            self._send(first)
         except FogorchError:
             self.close()
             raise

@@ -98,25 +98,6 @@ class DirectorySync:
 
 
 @dataclass(frozen=True, slots=True)
-class Envelope:
-    """A call on its way to another zone. With `for_stack`, that zone answers for its followers too."""
-
-    zone: str
-    call: str
-    argument: bytes
-    timeout_s: float
-    for_stack: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Reply:
-    """`silence` says why the zone gave no answer."""
-
-    data: bytes = b""
-    silence: str = ""
-
-
-@dataclass(frozen=True, slots=True)
 class ZoneRecords:
     zone_records: tuple[ZoneRecord, ...]
 

@@ -10,7 +10,7 @@ from fogorch.records.backups import BackupPage
 from fogorch.records.bids import BidRequest
 from fogorch.records.requests import Request
 from fogorch.records.rollouts import Turn
-from fogorch.rpc import leases, pipes, reports
+from fogorch.rpc import envelopes, leases, pipes, reports
 from fogorch.rpc import messages as m
 from fogorch.security.identity import USERS, Role
 from fogorch.security.signing import Signed
@@ -86,14 +86,15 @@ READ_ENROLMENT = Call("Peer", "ReadEnrolment", users.UserQuery, revocations.Cert
 SIGN = Call("Peer", "Sign", Signed, m.SignerReply)
 
 SYNC_DIRECTORY = Call("Fleet", "Swap", zones.DirectorySync, zones.DirectorySync)
-DELIVER = Call("Fleet", "Deliver", zones.Envelope, zones.Reply)
+DELIVER = Call("Fleet", "Deliver", envelopes.Envelope, envelopes.Reply)
 LOCATE_BLOB = Call("Fleet", "LocateBlob", blobs.BlobQuery, blobs.BlobStatus)
 PULL_CHUNKS = Call("Fleet", "PullChunks", blobs.ChunkQuery, blobs.ChunkReply)
-FORWARD = Call("Gateway", "Forward", zones.Envelope, zones.Reply)
+FORWARD = Call("Gateway", "Forward", envelopes.Envelope, envelopes.Reply)
 LIST_ZONES = Call("Gateway", "ListZones", m.Nothing, zones.ZoneRecords)
 LOCATE = Call("Gateway", "Locate", m.Query, zones.HomeLocation)
 REGISTER = Call("Gateway", "Register", m.News, m.Nothing)
 REQUEST_ZONE_BIDS = Call("Gateway", "Enquire", assignments.ZoneBidRequest, assignments.ZoneBids)
+ANSWER_USER = Call("Zone", "AnswerUser", Signed, envelopes.UserAnswer)
 READ_HOME_RECORD = Call("Zone", "ReadCharter", m.Query, zones.HomeLocation)
 ASK_ZONE = Call("Zone", "Quote", BidRequest, assignments.ZoneBid)
 GIVE_TURN = Call("Zone", "GiveTurn", Turn, m.Nothing)
@@ -105,6 +106,7 @@ CONSOLE = Call("Console", "Attach", pipes.Chunk, pipes.Chunk, AUTHORS)
 
 PUBLISH = Call("Listener", "Publish", m.News, topology.PublishReply)
 
+RELAY = Call("Control", "Relay", Signed, envelopes.UserAnswers, USERS)
 SUBMIT = Call("Control", "Submit", m.News, m.Stored, AUTHORS)
 LOOK_UP = Call("Control", "LookUp", m.Query, m.StackRecords, AUTHORS)
 FIND = Call("Control", "Find", m.Wanted, m.News, AUTHORS)

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from fogorch.codec.tags import tagged
 from fogorch.errors import FogorchError, UnreachableError
+from fogorch.security.handshake import Hello
 from fogorch.security.signing import Signed
 
 CHUNK_BYTES = 128 * 1024
@@ -24,13 +25,17 @@ class Dial:
 
 @dataclass(frozen=True, slots=True)
 class Opening:
-    """It has a `dial` or a user's `session`. A dial with no `node` leaves the choice to the zone."""
+    """It has a `dial` or a user's `session`. A dial with no `node` leaves the choice to the zone.
+
+    A dial from another zone has a `hello`, with which its encryption begins.
+    """
 
     zone: str
     node: str
     dial: Dial | None = None
     session: Signed | None = None
     hops: int = 0
+    hello: Hello | None = None
 
 
 @tagged("Chunk")

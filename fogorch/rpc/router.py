@@ -1,12 +1,12 @@
 """Hands each call to its handler, if the caller's certificate allows it. It is checked at every call."""
 
-from collections.abc import Awaitable, Callable, Container, Iterable
+from collections.abc import Awaitable, Callable, Collection, Container, Iterable
 from types import MethodType
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from fogorch.errors import DeniedError, ProtocolError, RevokedError
-from fogorch.rpc.calls import CONSOLE, DELIVER, READ_REVOCATION, Call, Q, R
+from fogorch.rpc.calls import CONSOLE, READ_REVOCATION, Call, Q, R
 from fogorch.rpc.pipes import Chunk, Opening, Pipe
 from fogorch.security.identity import Identity, Role
 
@@ -24,7 +24,7 @@ class Router:
         self.provider_filter = provider_filter
         self.opener: Callable[[Opening], Awaitable[Pipe]] | None = None
         self.handlers: dict[Call[Any, Any], Callable[[Any, Any], Awaitable[Any]]] = {}
-        self._identified: tuple[Call[Any, Any], ...] = (DELIVER,)
+        self._identified: tuple[Call[Any, Any], ...] = ()
         self.check_certificate: Callable[[Identity], None] = lambda _: None
         """Refuses what TLS has let in, and the authority no longer stands for."""
         self._zone = zone
@@ -43,6 +43,17 @@ class Router:
         """The handler is given the call first. `partial` would do too, in four times the memory."""
         self.handlers |= {call: MethodType(handler, call) for call in calls}
 
+    def add_each_identified(
+        self, calls: Collection[Call[Any, Any]], handler: Callable[..., Awaitable[Any]]
+    ) -> None:
+        self.add_each(calls, handler)
+        self._identified += (*calls,)
+
+    def named(self, name: str) -> Call[Any, Any]:
+        if call := next((call for call in self.handlers if call.name == name), None):
+            return call
+        raise ProtocolError(f"{name[:40]} is not answered here")
+
     def add_streams(self, opener: Callable[[Opening], Awaitable[Pipe]]) -> None:
         self.opener = opener
 
@@ -59,6 +70,15 @@ class Router:
         if caller and caller.role is Role.PROVIDER and self.provider_filter:
             return self.provider_filter(call, caller, argument, lambda filtered: handler(who, filtered))
         return handler(who, argument)
+
+    def filtered(
+        self, call: Call[Q, Any], user: Identity, argument: Q, work: Callable[[Q], Awaitable[R]]
+    ) -> Awaitable[R]:
+        """Does `work` for a call that is answered elsewhere, unless the user may not make it."""
+        self.check(call, user)
+        if user.role is Role.PROVIDER and self.provider_filter:
+            return self.provider_filter(call, user, argument, work)
+        return work(argument)
 
     async def open(self, call: Call[Chunk, Chunk], caller: Identity | None, opening: Opening | None) -> Pipe:
         self.check(call, caller)

@@ -16,7 +16,10 @@ from fogorch.security.identity import Key
 @tagged("Session")
 @dataclass(frozen=True, slots=True)
 class Session:
-    """It runs `command` or, with none, reads the last `tail` lines of the log: all, if that is negative."""
+    """It runs `command` or, with none, reads the last `tail` lines of the log: all, if that is negative.
+
+    Relays see it with `executes` in place of the `command` and the `user`, which come in the first frame.
+    """
 
     node: str
     stack: str
@@ -31,6 +34,7 @@ class Session:
     follows: bool = False
     is_of_failure: bool = False
     """It reads what has been kept of the container that last failed an update."""
+    executes: bool = False
 
 
 @tagged("Greeting")
@@ -54,6 +58,8 @@ class Frame:
     is_last: bool = False
     exit_code: int = 0
     failure: str = ""
+    command: tuple[str, ...] = ()
+    user: str = ""
 
 
 class Framer:

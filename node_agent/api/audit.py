@@ -1,7 +1,6 @@
 """The audit trail: who changed what. An entry is written to the same disks as the change itself."""
 
 from collections import deque
-from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 
 from fogorch.codec import wire
@@ -14,6 +13,7 @@ from fogorch.records.taints import TaintOrder
 from fogorch.records.users import Account
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Query
+from fogorch.rpc.relaying import in_order
 from fogorch.rpc.reports import AuditEntry, AuditReport
 from fogorch.security.rotation import Rotation
 from node_agent.store.event_log import EventLog
@@ -25,7 +25,6 @@ from node_agent.transport.peers import Peers
 MAX_AUDIT_ENTRIES = 2000
 AUDIT_ENTRIES = Table("deeds", AuditEntry)
 
-_MAX_REPORTED = 20_000
 _MAX_LENGTH = 300
 
 
@@ -71,10 +70,6 @@ class Audit:
     async def on_read(self, caller: str, query: Query) -> AuditReport:
         entries = (entry for each in self._by_user.values() for entry in each)
         return AuditReport(tuple(entry for entry in entries if query.stack in ("", entry.stack)))
-
-
-def in_order(entries: Iterable[AuditEntry]) -> tuple[AuditEntry, ...]:
-    return tuple(sorted(dict.fromkeys(entries), key=lambda entry: entry.time)[-_MAX_REPORTED:])
 
 
 def _describe(record: object) -> tuple[str, str, str] | None:

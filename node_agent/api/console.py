@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
 from contextlib import aclosing, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fogorch.codec import wire
-from fogorch.errors import DeniedError, EngineError, FogorchError, NotFoundError
+from fogorch.errors import DeniedError, EngineError, FogorchError, NotFoundError, ProtocolError
 from fogorch.records.revocations import Revocation
 from fogorch.rpc.pipes import LocalPipe, Pipe
 from fogorch.security.grants import lacking
@@ -52,7 +52,9 @@ class Console:
         if not entry.author.may_change(session.stack) or session.node != self._me:
             who = f"the {entry.author.role} {entry.author.name}"
             raise DeniedError(f"{who} may have no session with {_label(session)} on {self._me}")
-        if session.command and entry.author.role is Role.PROVIDER:
+        if session.command:
+            raise ProtocolError("a command must be sent encrypted; upgrade the client")
+        if session.executes and entry.author.role is Role.PROVIDER:
             self._check_grants(entry.author.name, session)
         if not session.is_of_failure and _key(session) not in self._engine.survey.containers:
             raise NotFoundError(f"{self._me} has no container for {_label(session)}")
@@ -85,7 +87,7 @@ class Console:
                     await pipe.send(wire.encode(greeting))
                     first = await channel.receive()
                 try:
-                    if session.command:
+                    if session.executes and first.command:
                         last = await self._execute(entry, channel, first)
                     else:
                         last = await self._read(session, channel)
@@ -99,7 +101,7 @@ class Console:
             del self._sessions[pipe]
 
     async def _execute(self, entry: Verified[Session], channel: "_Channel", first: Frame) -> Frame:
-        session = entry.record
+        session = replace(entry.record, command=first.command, user=first.user)
         execution = await self._engine.runtime.execute(
             _key(session),
             session.command,

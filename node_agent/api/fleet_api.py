@@ -1,14 +1,13 @@
-"""Lets any node answer for the whole fleet, by sending each call to the zone that it concerns.
+"""Takes a user's signed records and encrypted blobs to the zone that they concern.
 
-A call about one stack goes to that stack's home. In a fleet of one zone, all of these are local calls.
+They need no further authority. Calls whose answers are private go through `UserCalls` instead.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from fogorch.errors import NotFoundError, UnreachableError
+from fogorch.errors import NotFoundError
 from fogorch.records.backups import BackupPage
-from fogorch.records.blobs import ImageQuery
 from fogorch.records.invitations import Invitation
 from fogorch.records.members import NodeLabels
 from fogorch.records.requests import Request
@@ -17,9 +16,7 @@ from fogorch.records.taints import TaintOrder
 from fogorch.records.zone_settings import ZoneSettings
 from fogorch.rpc import calls
 from fogorch.rpc.calls import Call
-from fogorch.rpc.messages import News, Query, StackRecords, Stored
-from fogorch.spec.names import suggestion
-from node_agent.api.images import REGISTRY_TIMEOUT_S
+from fogorch.rpc.messages import News, Stored
 from node_agent.api.signers import Signers
 from node_agent.gossip.broadcast import PAGE_BYTES
 from node_agent.store.records import RecordStore
@@ -28,8 +25,7 @@ from node_agent.zones.client import ZoneClient
 from node_agent.zones.homes import HomeLocator
 
 FORWARDED: tuple[Call[Any, Any], ...] = (
-    *(calls.FIND, calls.PREVIEW, calls.GATHER_BIDS, calls.FIND_ENDPOINTS),
-    *(calls.DUMP, calls.RESTORE, calls.RESOLVE),
+    *(calls.FIND_ENDPOINTS, calls.RESTORE),
     *(calls.FIND_BLOB, calls.DOWNLOAD_CHUNKS, calls.FIND_KEYS, calls.UPLOAD_KEYS),
 )
 """The calls that are passed on unchanged to the zone that their argument names."""
@@ -45,16 +41,11 @@ class FleetApi:
     _signers: Signers
 
     async def on_forward(self, call: Call[Any, Any], caller: str, argument: Any) -> Any:
-        match argument:
-            case BackupPage():
-                slow_s = self._peers.timeout_s(PAGE_BYTES)
-            case ImageQuery():
-                slow_s = REGISTRY_TIMEOUT_S
-            case Request():
-                return await self._zone_client.call_slow(argument.home, call, argument)
-            case _:
-                return await self._zone_client.call_slow(argument.zone, call, argument)
-        return await self._zone_client.call(argument.zone, call, argument, slow_s)
+        if isinstance(argument, BackupPage):
+            return await self._zone_client.call(
+                argument.zone, call, argument, self._peers.timeout_s(PAGE_BYTES)
+            )
+        return await self._zone_client.call_slow(argument.zone, call, argument)
 
     async def on_submit(self, caller: str, news: News) -> Stored:
         match news.records and self._records.verify(news.records[0]).record:
@@ -72,15 +63,3 @@ class FleetApi:
                     )
                 return Stored(sum(each.copies for each in stored.values()), superseded=False)
         return await self._zone_client.call_slow(self._zone, calls.SUBMIT, news)
-
-    async def on_look_up(self, caller: str, query: Query) -> StackRecords:
-        home, silent = await self._homes.home_of(query.stack)
-        if not home and query.zone not in ("", self._zone):
-            zones = [self._zone, *await self._zone_client.other_zones()]
-            if query.zone not in zones:
-                raise NotFoundError(f"there is no zone {query.zone[:80]!r}{suggestion(query.zone, zones)}")
-        try:
-            found = await self._zone_client.call_slow(home or query.zone, calls.LOOK_UP, query)
-        except UnreachableError as error:
-            raise UnreachableError(f"{error}, and it is the home of {query.stack}") from None
-        return found if found.request else replace(found, unreachable=silent)

@@ -1,24 +1,17 @@
-"""Asks the zones for their reports, and merges these into one.
+"""Answers a question about one stack: its home asks the zones that follow it, and merges their reports."""
 
-A question about one stack goes to its home, which asks the zones that follow it.
-"""
-
-import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Generic
 
-from fogorch.errors import UnreachableError
 from fogorch.learning.calls import ADVISE, LIST_LEARNERS
 from fogorch.learning.reports import AdviceReport
 from fogorch.records.tasks import Slot
 from fogorch.rpc import calls
 from fogorch.rpc.calls import Call, R
+from fogorch.rpc.relaying import merge, rows_told_by, task_table
 from fogorch.rpc.reports import (
-    EventReport,
-    MoveReport,
-    NodeReport,
     Placement,
     PlacementReport,
     SilentZone,
@@ -26,24 +19,21 @@ from fogorch.rpc.reports import (
     TaskReport,
 )
 from fogorch.spec.stack import ClaimKind
-from node_agent.api.audit import in_order
-from node_agent.api.status import latest, offline_rows, rows_of_silent, waiting_rows
+from node_agent.api.status import offline_rows, rows_of_silent, waiting_rows
 from node_agent.scheduler.planners import Planners
 from node_agent.scheduler.planners.base import Planner
-from node_agent.scheduler.planners.global_service import NOWHERE
 from node_agent.store.instances import Instance, Instances
 from node_agent.zones.client import ZoneClient
-from node_agent.zones.homes import HomeLocator
 
 
 @dataclass(frozen=True, slots=True)
 class Answers(Generic[R]):
-    """The zones' reports. Those about one stack come with this zone's instance of it, and its planners."""
+    """The zones' reports on a stack, with this zone's instance of it and its planners."""
 
     replies: Mapping[str, R]
     silent: tuple[str, ...]
-    instance: Instance | None = None
-    planners: Sequence[Planner] = ()
+    instance: Instance
+    planners: Sequence[Planner]
 
 
 @dataclass(eq=False, repr=False)
@@ -51,84 +41,44 @@ class FleetReports:
     _zone: str
     _instances: Instances
     _zone_client: ZoneClient
-    _homes: HomeLocator
     _planners: Planners
-
-    async def on_report(self, call: Call[Any, R], caller: str, query: Any) -> R:
-        if not getattr(query, "stack", ""):
-            zones = list(await self._zone_client.other_zones())
-            own, (replies, silent) = await asyncio.gather(
-                self._zone_client.call(self._zone, call, query), self._ask(zones, call, query)
-            )
-            return _merge(call, Answers(dict(sorted({self._zone: own, **replies}.items())), silent))
-        home, silent = await self._homes.home_of(query.stack)
-        home = home or getattr(query, "zone", "")  # The user may know what this zone has yet to hear.
-        if not home and silent:
-            raise UnreachableError(
-                f"zone {silent[0]} does not answer, and no other knows a stack {query.stack[:80]!r}"
-            )
-        try:
-            return await self._zone_client.call_slow(home, call, query, for_stack=True)
-        except UnreachableError:
-            if query.stack not in self._instances:
-                raise
-            return await self.on_stack_report(call, caller, query)  # A follower knows much without its home.
 
     async def on_stack_report(self, call: Call[Any, R], caller: str, query: Any) -> R:
         instance = self._instances.find(query.stack)
         planners = [self._planners.of(instance, group) for group in instance.stack.groups]
         own = await self._zone_client.call(self._zone, call, query)
         zones = sorted({instance.home, *instance.assignment.followers} - {self._zone})
-        replies, silent = await self._ask(zones, call, query)
-        return _merge(call, Answers({self._zone: own, **replies}, silent, instance, planners))
-
-    async def _ask(
-        self, zones: list[str], call: Call[Any, R], query: Any
-    ) -> tuple[dict[str, R], tuple[str, ...]]:
-        is_slow = getattr(query, "over_s", 0) or call in (
-            calls.EXPLAIN,
-            calls.CUT_OFF,
-            calls.FIND_CERTIFICATES,
-            calls.PLAN_MOVES,
-            calls.REBALANCE,
-        )
-        slow_s = self._zone_client.slow_s if is_slow else 0
-        return await self._zone_client.ask_each(zones, call, query, slow_s)
+        slow_s = self._zone_client.slow_s if is_slow(call, query) else 0
+        replies, silent = await self._zone_client.ask_each(zones, call, query, slow_s)
+        if not (replies or silent or instance.is_shared):
+            return own
+        answers = Answers({self._zone: own, **replies}, silent, instance, planners)
+        merged = merge(answers.replies, silent)
+        report: R = _COMPLETIONS[call](merged, answers) if call in _COMPLETIONS else merged
+        return report
 
 
-def _merge(call: Call[Any, R], answers: Answers[R]) -> R:
-    """Each list of the report gets the rows of all zones, and the silent ones count as unreachable."""
-    reports: list[Any] = list(answers.replies.values())
-    if len(reports) == 1 and not answers.silent and not (answers.instance and answers.instance.is_shared):
-        return answers.replies[next(iter(answers.replies))]
-    names = [field.name for field in fields(reports[0]) if isinstance(getattr(reports[0], field.name), tuple)]
-    lists = {name: tuple(row for report in reports for row in getattr(report, name)) for name in names}
-    if "unreachable" in lists:
-        lists["unreachable"] += tuple(f"zone {zone}" for zone in answers.silent)
-    merged: R = MERGES[call](replace(reports[0], **lists), answers)
-    return merged
+def is_slow(call: Call[Any, Any], query: object) -> bool:
+    slow = (calls.EXPLAIN, calls.CUT_OFF, calls.FIND_CERTIFICATES, calls.PLAN_MOVES, calls.REBALANCE)
+    return bool(getattr(query, "over_s", 0)) or call in slow
 
 
 def _tasks(report: TaskReport, answers: Answers[TaskReport]) -> TaskReport:
     instance, rows = answers.instance, list[TaskInfo]()
     for zone, reply in answers.replies.items():
-        # A zone speaks for another only if that is silent. One with another digest runs another version.
-        told = (row for row in reply.tasks if row.zone == zone or row.zone in answers.silent)
+        # A zone with another digest runs another version.
+        told = rows_told_by(zone, reply, answers.silent)
         rows += (row if reply.digest == report.digest else replace(row, current=False) for row in told)
-    if instance:
-        version_of = cache(instance.version_of)
-        rows = [replace(row, version=version_of(row.group, row.revision) or row.version) for row in rows]
-        last_heard = list(rows_of_silent(instance, answers.silent))
-        rows += _unheard(answers, instance, last_heard)
-        silent = tuple(_silent_zone(instance, zone, last_heard) for zone in answers.silent)
-        failures = (
-            each for r in answers.replies.values() if r.digest == report.digest for each in r.failures
-        )
-        report = replace(report, silent=silent, failures=tuple(dict.fromkeys(failures)))
-    hosted = {(row.stack, row.group) for row in rows if row.node or row.is_offline}
-    rows = [row for row in rows if row.detail != NOWHERE or (row.stack, row.group) not in hosted]
+    version_of = cache(instance.version_of)
+    rows = [replace(row, version=version_of(row.group, row.revision) or row.version) for row in rows]
+    last_heard = list(rows_of_silent(instance, answers.silent))
+    rows += _unheard(answers, instance, last_heard)
+    silent = tuple(_silent_zone(instance, zone, last_heard) for zone in answers.silent)
+    failures = (each for r in answers.replies.values() if r.digest == report.digest for each in r.failures)
+    report = replace(report, silent=silent, failures=tuple(dict.fromkeys(failures)))
+    rows = list(task_table(rows))
     rows += _missing(answers, {(row.group, row.replica, row.zone) for row in rows})
-    return replace(report, tasks=tuple(sorted(rows, key=lambda row: (row.stack, row.group, row.replica))))
+    return replace(report, tasks=task_table(rows))
 
 
 def _unheard(
@@ -151,8 +101,7 @@ def _silent_zone(instance: Instance, zone: str, last_heard: list[TaskInfo]) -> S
 
 def _missing(answers: Answers[Any], shown: set[tuple[str, int, str]]) -> Iterator[TaskInfo]:
     """Yields rows for the slots that their zones have said nothing about."""
-    if not (instance := answers.instance):
-        return
+    instance = answers.instance
     stack = instance.stack
     covered = {(group, replica) for group, replica, zone in shown if zone == instance.assignment.standby}
     for planner in (planner for planner in answers.planners if planner.is_auctioned):
@@ -195,30 +144,26 @@ def _advice(report: AdviceReport, _: Answers[AdviceReport]) -> AdviceReport:
     return replace(report, services=tuple(longest[name] for name in names))
 
 
-def _moves(report: MoveReport, _: Answers[MoveReport]) -> MoveReport:
-    moves = sorted(report.moves, key=lambda move: (move.stack, move.group, move.replica))
-    return MoveReport(tuple(moves), tuple(sorted({*report.unreachable})))
-
-
-def _nodes(report: NodeReport, _: Answers[NodeReport]) -> NodeReport:
-    return replace(report, nodes=tuple(sorted(report.nodes, key=lambda node: (node.zone, node.name))))
-
-
-def _events(report: EventReport, _: Answers[EventReport]) -> EventReport:
-    return replace(report, events=latest(report.events))
-
-
-MERGES: dict[Call[Any, Any], Callable[[Any, Answers[Any]], Any]] = {
+_COMPLETIONS: dict[Call[Any, Any], Callable[[Any, Answers[Any]], Any]] = {
     calls.LIST_TASKS: _tasks,
     calls.EXPLAIN: _placements,
-    calls.PLAN_MOVES: _moves,
-    calls.REBALANCE: _moves,
-    calls.LIST_NODES: _nodes,
-    calls.LIST_EVENTS: _events,
-    calls.LIST_AUDIT: lambda report, _: replace(report, deeds=in_order(report.deeds)),
-    calls.LIST_ACCOUNTS: lambda report, _: replace(report, accounts=tuple(dict.fromkeys(report.accounts))),
-    **dict.fromkeys(
-        (calls.LIST_USAGE, calls.FIND_CERTIFICATES, calls.CUT_OFF, LIST_LEARNERS), lambda report, _: report
-    ),
     ADVISE: _advice,
 }
+"""What the home adds to the merged reports of a stack's zones."""
+STACK_REPORTS = (
+    *_COMPLETIONS,
+    calls.PLAN_MOVES,
+    calls.REBALANCE,
+    calls.LIST_EVENTS,
+    calls.LIST_AUDIT,
+    calls.LIST_USAGE,
+)
+REPORTS = (
+    *STACK_REPORTS,
+    calls.LIST_NODES,
+    calls.LIST_ACCOUNTS,
+    calls.FIND_CERTIFICATES,
+    calls.CUT_OFF,
+    LIST_LEARNERS,
+)
+"""Every zone answers these, unless they are about one stack."""

@@ -1,13 +1,11 @@
 """Refuses a change that some node would have to run and cannot, and names the nodes to upgrade."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fogorch.records.members import NodeRecord
 from fogorch.records.requests import Request
 from fogorch.records.zones import ZoneRecord
-from fogorch.rpc import calls
-from fogorch.rpc.messages import Nothing
 from fogorch.security.signing import Verified
 from fogorch.spec.versions import PROTOCOL, too_old
 from node_agent.membership.members import Membership
@@ -34,7 +32,7 @@ class ProtocolCheck:
         old = sorted(name for name, member in members.items() if member.record.protocol < needed)
         for request in (entry.record for entry in entries if isinstance(entry.record, Request)):
             zones = [z for z in await self._zones_for(request) if summary.protocol_of(z) < needed]
-            old += await self._old_nodes_in(zones[:_ZONES_NAMED])
+            old += (f"the nodes of zone {record.zone}" for record in zones[:_ZONES_NAMED])
         if old:
             raise too_old(old)
 
@@ -61,12 +59,3 @@ class ProtocolCheck:
             for zone, record in sorted(zones.items())
             if zone in followers or any(summary.may_meet(record, group.constraints) for group in everywhere)
         ]
-
-    async def _old_nodes_in(self, zones: Iterable[ZoneRecord]) -> list[str]:
-        names = [record.zone for record in zones]
-        reports, _ = await self._zone_client.ask_each(names, calls.LIST_NODES, Nothing())
-        found = []
-        for zone in names:
-            nodes = [node.name for node in reports[zone].nodes if not node.release] if zone in reports else []
-            found += [f"{node} in zone {zone}" for node in nodes] or [f"the nodes of zone {zone}"]
-        return found

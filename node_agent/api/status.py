@@ -10,7 +10,8 @@ from fogorch.records.rollouts import Direction, FailedCopy, GroupUpdate
 from fogorch.records.tasks import Slot, State, Task, UpdateHealth, UpdateStage
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Contacts, EventQuery, Nothing, Query
-from fogorch.rpc.reports import Event, EventReport, NodeInfo, NodeReport, TaskInfo, TaskReport
+from fogorch.rpc.relaying import latest
+from fogorch.rpc.reports import EventReport, NodeInfo, NodeReport, TaskInfo, TaskReport
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group
 from fogorch.spec.windows import waits_for
@@ -25,12 +26,6 @@ from node_agent.scheduler.planners.steps import Running
 from node_agent.store.event_log import EventLog
 from node_agent.store.instances import Instance, Instances
 from node_agent.transport.peers import Peers
-
-_MAX_EVENTS = 5000
-
-
-def latest(events: Iterable[Event]) -> tuple[Event, ...]:
-    return tuple(sorted(events, key=lambda event: (event.time, event.node, event.number))[-_MAX_EVENTS:])
 
 
 @dataclass(eq=False, repr=False)

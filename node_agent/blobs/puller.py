@@ -19,8 +19,8 @@ log = logging.getLogger(__name__)
 
 
 def queue_s(timing: Timing) -> float:
-    """How long one piece may hold up a link. A probe that waits behind it has as long again to spare."""
-    return timing.probe_timeout_s / 2
+    """How long one piece may hold up a link. A probe that waits behind it still has time to spare."""
+    return 0.6 * timing.probe_timeout_s
 
 
 @dataclass(eq=False)

@@ -9,8 +9,10 @@ from random import Random
 
 from fogorch.errors import DeniedError, NotFoundError
 from fogorch.rpc.pipes import Dial, Pipe
+from fogorch.security.handshake import Hello
 from node_agent.clock import Clock, sleep
 from node_agent.network import names
+from node_agent.network.encrypted import CalleeEnd, purpose_of
 from node_agent.network.outbound import Outbound
 from node_agent.network.sockets import LOCAL, Sockets
 from node_agent.runtime.engine import Engine
@@ -18,6 +20,7 @@ from node_agent.runtime.interface import Container, ContainerKey, Health
 from node_agent.settings import Timing
 from node_agent.store.instances import Instances
 from node_agent.task_table.removed_services import RemovedServices
+from node_agent.zones.handshakes import Handshakes
 
 _DRAIN_S = 5.0
 _POLL_S = 0.02
@@ -33,6 +36,7 @@ class Inbound:
     _engine: Engine
     _sockets: Sockets
     _outbound: Outbound
+    _handshakes: Handshakes
     _removed: RemovedServices
 
     def __post_init__(self) -> None:
@@ -40,13 +44,28 @@ class Inbound:
         self._drained: dict[ContainerKey, int] = {}
         """For each container that is being drained, the pid that takes no more connections."""
 
-    async def answer(self, dial: Dial, is_for_zone: bool) -> Pipe:
+    async def answer(self, dial: Dial, hello: Hello | None, *, is_for_zone: bool) -> Pipe:
         ends = (dial.source, dial.service)
         is_known = dial.stack in self._instances
         if not is_known or not any(names.names_of(self._removed.stack_with(dial.stack, *ends), *ends)):
             raise DeniedError(f"{dial.source[:63]} shares no network with a service {dial.service[:63]}")
         if is_for_zone:
-            return await self._outbound.connect(dial, may_leave_zone=False)
+            return await self._outbound.connect(dial, may_leave_zone=False, hello=hello)
+        if not hello:
+            return await self._connect_replica(dial)
+        _, answer, keys = self._handshakes.answer(hello, purpose_of(dial))
+        return CalleeEnd(await self._connect_replica(dial), answer, keys)
+
+    async def drain(self, key: ContainerKey) -> None:
+        clock, containers = self._clock, self._engine.survey.containers
+        self._drained = {other: pid for other, pid in self._drained.items() if other in containers}
+        self._open += Counter()  # This drops the keys that have none.
+        if key in containers:
+            self._drained[key], until = containers[key].pid, clock.now() + _DRAIN_S
+            while self._open[key] > 0 and clock.now() < until:
+                await sleep(_POLL_S)
+
+    async def _connect_replica(self, dial: Dial) -> Pipe:
         containers = self._engine.survey.containers
         replicas = (key for key in containers if key[:2] == (dial.stack, dial.service))
         ready = [key for key in replicas if self._serves(key, containers[key], dial.port)]
@@ -60,15 +79,6 @@ class Inbound:
             self._open[key] -= 1
             raise
         return _Counted(pipe, lambda: self._open.subtract([key]))
-
-    async def drain(self, key: ContainerKey) -> None:
-        clock, containers = self._clock, self._engine.survey.containers
-        self._drained = {other: pid for other, pid in self._drained.items() if other in containers}
-        self._open += Counter()  # This drops the keys that have none.
-        if key in containers:
-            self._drained[key], until = containers[key].pid, clock.now() + _DRAIN_S
-            while self._open[key] > 0 and clock.now() < until:
-                await sleep(_POLL_S)
 
     async def _connect(self, endpoints: list[tuple[str, int]], service: str) -> Pipe:
         """A service may listen on only one of its networks, and a macvlan network never answers its host."""

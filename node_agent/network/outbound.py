@@ -13,9 +13,11 @@ from dataclasses import dataclass
 from fogorch.errors import EngineError, FogorchError, NotFoundError
 from fogorch.records.requests import Request
 from fogorch.rpc.pipes import Dial, Opening, Pipe, splice
+from fogorch.security.handshake import Hello
 from fogorch.security.signing import Verified
 from node_agent.clock import Clock, sleep
 from node_agent.network import names
+from node_agent.network.encrypted import open_encrypted
 from node_agent.network.routes import Routes
 from node_agent.network.sockets import Caught, Sockets
 from node_agent.routines import Routines
@@ -26,6 +28,7 @@ from node_agent.store.event_log import EventLog
 from node_agent.store.keyring import Keyring
 from node_agent.task_table.removed_services import RemovedServices
 from node_agent.task_table.table import TaskTable
+from node_agent.zones.handshakes import Handshakes
 from node_agent.zones.streams import StreamRelay
 
 MAX_CONNECTIONS = 4096
@@ -46,6 +49,7 @@ class Outbound:
     _table: TaskTable
     _sockets: Sockets
     _streams: StreamRelay
+    _handshakes: Handshakes
     _routes: Routes
     _removed: RemovedServices
 
@@ -74,14 +78,17 @@ class Outbound:
             self._is_stale = True
             self._routines.spawn(self._refresh())
 
-    async def connect(self, dial: Dial, *, may_leave_zone: bool) -> Pipe:
-        """Tries each node and zone once."""
+    async def connect(self, dial: Dial, *, may_leave_zone: bool, hello: Hello | None = None) -> Pipe:
+        """Tries each node and zone once. `hello` is that of a caller for which this node relays."""
         healthy, others = self._routes.nodes(dial)
         places = [(self._keyring.identity.zone, node) for node in (*healthy, *others)]
         places += [(zone, "") for zone in self._routes.zones(dial)] if may_leave_zone else []
         for zone, node in places:
             try:
-                pipe = await self._streams.open(Opening(zone, node, dial))
+                if node:
+                    pipe = await self._streams.open(Opening(zone, node, dial, hello=hello))
+                else:
+                    pipe = await open_encrypted(self._streams, self._handshakes, zone, dial)
             except FogorchError as error:
                 log.debug("%s: %s", dial, error)
                 self._routes.note_failure(zone, node)

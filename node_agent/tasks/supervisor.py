@@ -80,7 +80,6 @@ class Supervisor:
             for key, status in zip(keys_of(local.task.slot, local.group), local.task.services, strict=True):
                 if key in self._wanted:
                     self._observer.resume(self._wanted[key], status, self._boot)
-        self._routines.keep(lambda: self._engine.keep_pinging(self._timing.engine_grace_s, self.resurvey))
         await self._pass()
 
     async def run(self) -> None:

@@ -1,75 +1,89 @@
-"""Calls between zones. They leave through the gateway, so no other node needs a way out."""
+"""Calls between zones. They leave through the gateway, so no other node needs a way out.
+
+Each is encrypted from the node that makes it to the one that answers it. The first call to a zone takes one
+more round trip, in which the two agree on the keys of a session.
+"""
 
 import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 from fogorch.codec import wire
-from fogorch.errors import FogorchError, NotFoundError, ProtocolError, UnreachableError
+from fogorch.errors import DeniedError, FogorchError, NotFoundError, ProtocolError, UnreachableError
 from fogorch.records.members import NodeRecord, node_key
-from fogorch.records.zones import CONTACTS, Envelope, Reply, ZoneRecord, ZoneRecords
+from fogorch.records.zones import CONTACTS, ZoneRecord, ZoneRecords
 from fogorch.rpc import calls
 from fogorch.rpc.calls import Call, Q, R
+from fogorch.rpc.envelopes import Envelope, NodeCall, Outcome, Reply, session_id
 from fogorch.rpc.messages import Nothing, Wanted
 from fogorch.rpc.router import Router
+from fogorch.security.handshake import Keys
+from fogorch.security.identity import Identity
 from fogorch.security.signing import Verified
+from node_agent.clock import Clock
 from node_agent.membership.members import Membership
 from node_agent.settings import Timing
 from node_agent.store.keyring import Keyring
 from node_agent.store.records import RecordStore
 from node_agent.transport.peers import Peers
 from node_agent.zones.gateway import Gateway
+from node_agent.zones.handshakes import Handshakes
+from node_agent.zones.server import PURPOSE
 
 _AT_ONCE = 32
-_LONGEST_S = 100
 _SLOW_TIMEOUTS = 10
+
+
+class _Place(NamedTuple):
+    """A zone or, within this one, a node."""
+
+    zone: str
+    node: str = ""
+
+
+class _Session(NamedTuple):
+    node: Identity
+    id: bytes
+    keys: Keys
+    began_at: float
 
 
 @dataclass(eq=False, repr=False)
 class ZoneClient:
-    """Other zones can make the calls of `for_zone`, and those of `for_stack` if this is a stack's home."""
-
-    _me: str
     _zone: str
     _keyring: Keyring
     _timing: Timing
+    _clock: Clock
     _records: RecordStore
     _membership: Membership
     _peers: Peers
     _gateway: Gateway
+    _handshakes: Handshakes
     _for_zone: Router
-    _for_stack: Router
+
+    def __post_init__(self) -> None:
+        self._sessions: dict[_Place, _Session] = {}
 
     @property
     def slow_s(self) -> float:
         """The extra time for a zone that has to ask other zones in turn."""
         return _SLOW_TIMEOUTS * self._timing.call_timeout_s
 
-    async def call(
-        self, zone: str, call: Call[Q, R], argument: Q, slow_s: float = 0, *, for_stack: bool = False
-    ) -> R:
+    async def call(self, zone: str, call: Call[Q, R], argument: Q, slow_s: float = 0) -> R:
         """`slow_s` is extra time, for a handler that does more than ask its own zone's nodes once."""
         if zone == self._zone:
-            return await self._router(for_stack).answer(call, self._keyring.identity, argument)
-        data = wire.encode(argument)
-        timeout_s = self._peers.timeout_s(len(data)) + 2 * self._timing.call_timeout_s + slow_s
-        envelope = Envelope(zone, call.name, data, timeout_s, for_stack)
-        answer = await self.ask_gateway(calls.FORWARD, envelope, timeout_s)
-        if answer.silence:
-            raise UnreachableError(answer.silence)
-        return wire.decode(call.reply, answer.data)
+            return await self._for_zone.answer(call, self._keyring.identity, argument)
+        return await self._call(_Place(zone), call, argument, slow_s)
 
-    async def call_slow(self, zone: str, call: Call[Q, R], argument: Q, *, for_stack: bool = False) -> R:
+    async def call_slow(self, zone: str, call: Call[Q, R], argument: Q) -> R:
         """Calls a zone that may have to ask others in turn. An empty name stands for this zone."""
-        return await self.call(zone or self._zone, call, argument, self.slow_s, for_stack=for_stack)
+        return await self.call(zone or self._zone, call, argument, self.slow_s)
 
     async def call_node(self, node: str, call: Call[Q, R], argument: Q) -> R:
         """Has another node of this zone answer a slow call for the zone."""
-        envelope = Envelope(self._zone, call.name, wire.encode(argument), self.slow_s)
-        answer = await self._peers.call(node, calls.DELIVER, envelope, self.slow_s)
-        return wire.decode(call.reply, answer.data)
+        return await self._call(_Place(self._zone, node), call, argument, self.slow_s)
 
     async def ask_each(
         self, zones: Iterable[str], call: Call[Q, R], argument: Q, slow_s: float = 0
@@ -121,27 +135,47 @@ class ZoneClient:
                     return entry
         return None
 
-    async def on_forward(self, caller: str, envelope: Envelope) -> Reply:
-        timeout_s = min(envelope.timeout_s, _LONGEST_S)
-        try:
-            return await self._gateway.call(envelope.zone, calls.DELIVER, envelope, timeout_s)
-        except UnreachableError as error:
-            return Reply(silence=str(error))
-
-    async def on_deliver(self, caller: Any, envelope: Envelope) -> Reply:
-        router = self._router(envelope.for_stack)
-        call = next((call for call in router.handlers if call.name == envelope.call), None)
-        if not call or envelope.zone != self._zone:
-            raise ProtocolError(
-                f"{self._me} takes no call {envelope.call[:40]} for zone {envelope.zone[:63]}"
-            )
-        return Reply(
-            wire.encode(await router.answer(call, caller, wire.decode(call.argument, envelope.argument)))
-        )
-
     async def on_list_zones(self, caller: str, _: Nothing) -> ZoneRecords:
         directory = await self._gateway.synced_directory()
         return ZoneRecords(tuple(directory.zone_records.values()))
 
-    def _router(self, for_stack: bool) -> Router:
-        return self._for_stack if for_stack else self._for_zone
+    async def _call(self, to: _Place, call: Call[Q, R], argument: Q, slow_s: float) -> R:
+        data = wire.encode(argument)
+        timeout_s = self._peers.timeout_s(len(data)) + 2 * self._timing.call_timeout_s + slow_s
+        try:
+            outcome = await self._try(to, call, data, timeout_s) or await self._try(to, call, data, timeout_s)
+        except FogorchError as error:  # Any relay can raise any error, so only an encrypted one is believed.
+            raise UnreachableError(str(error)) from None
+        if not outcome:
+            raise UnreachableError(f"zone {to.zone} does not answer")
+        return wire.decode(call.reply, outcome.result())
+
+    async def _try(self, to: _Place, call: Call[Q, R], argument: bytes, timeout_s: float) -> Outcome | None:
+        """Returns None if the session is over."""
+        session = self._sessions.get(to) or await self._begin(to)
+        asked = NodeCall(call.name, argument, round(self._clock.now() - session.began_at))
+        data = session.keys.encrypt(wire.encode(asked))
+        with suppress(DeniedError, ProtocolError):
+            self._handshakes.check(session.node)
+            envelope = Envelope(to.zone, timeout_s, node=session.node.name, session=session.id, data=data)
+            if answer := (await self._send(to, envelope)).data:
+                return wire.decode(Outcome, session.keys.decrypt(answer, in_reply_to=data))
+        if self._sessions.get(to) is session:
+            del self._sessions[to]
+        return None
+
+    async def _begin(self, to: _Place) -> _Session:
+        begun, began_at = self._handshakes.begin(), self._clock.now()
+        timeout_s = self._peers.timeout_s(2 * len(begun.hello.certificate)) + 2 * self._timing.call_timeout_s
+        if not (answer := (await self._send(to, Envelope(to.zone, timeout_s, begun.hello))).hello):
+            raise ProtocolError(f"zone {to.zone} did not finish the handshake")
+        node, keys = self._handshakes.finish(begun, answer, PURPOSE, to.zone)
+        return self._sessions.setdefault(to, _Session(node, session_id(answer), keys, began_at))
+
+    async def _send(self, to: _Place, envelope: Envelope) -> Reply:
+        if to.node:
+            return await self._peers.call(to.node, calls.DELIVER, envelope, envelope.timeout_s)
+        reply = await self.ask_gateway(calls.FORWARD, envelope, envelope.timeout_s)
+        if reply.silence:
+            raise UnreachableError(reply.silence)
+        return reply

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 from fogorch.records.members import Liveness
 from fogorch.records.node_view import NodeView
+from fogorch.rpc.relaying import NOWHERE
 from node_agent.scheduler.exclusions import check_global
 from node_agent.scheduler.planners.base import OwnView, Planner
 from node_agent.scheduler.planners.steps import Admit, Running, Stop, Waiting
 from node_agent.task_table.table import LocalTask, TaskTable
-
-NOWHERE = "constraints or taints rule out every node"
 
 
 class GlobalPlanner(Planner):

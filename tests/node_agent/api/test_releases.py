@@ -163,13 +163,13 @@ def test_release_0_1_0_finds_the_signature_right_only_if_it_can_run_the_request(
         assert not protocol
 
 
-@pytest.mark.parametrize(("is_away", "named"), [(False, "s2 in zone s"), (True, "the nodes of zone s")])
-def test_an_old_node_in_another_zone_is_named(written, is_away, named):
+@pytest.mark.parametrize("is_away", [False, True])
+def test_another_zone_with_an_old_node_is_named(written, is_away):
     with closing(Zones("n1 s1 s2")) as fleet:
         restart_as(fleet, OlderRelease, "s2")
         if is_away:
             fleet.isolate("s")
-        with pytest.raises(InputError, match=f"upgrade {named} first"):
+        with pytest.raises(InputError, match="upgrade the nodes of zone s first"):
             fleet.client("n1").deploy(written(NEEDS_PROTOCOL))
         fleet.heal()
         restart_as(fleet, Release, "s2")

@@ -74,6 +74,7 @@ def test_five_mib_cross_a_slow_link_in_a_zone_beside_probes_and_a_lease(make_zon
     assert zone.now - began_at < 1.2 * 5 * MIB / SLOW
     assert link.carried_bytes - idle_bytes_per_s * (zone.now - began_at) < 1.2 * 5 * MIB
     assert link.longest_wait_s < 0.7 * zone.settings.timing.probe_timeout_s
+    zone.run_for(1)
     assert (troubles(zone), zone.starts()) == ([], 2)
 
 

@@ -312,7 +312,7 @@ def test_a_node_can_neither_sign_a_session_nor_replay_one(zone):
     session = Session(
         host, *next(key for key in zone.machines[host].engine.containers if key.service == "web")
     )
-    session = replace(session, command=("sh",), public_key=to_point(new_key().public_key()))
+    session = replace(session, executes=True, public_key=to_point(new_key().public_key()))
 
     async def attach(signed):
         pipe = await agent.peers.open(agent.peers.find(host), Opening(agent.zone, host, session=signed), 1)

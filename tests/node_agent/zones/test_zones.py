@@ -172,7 +172,7 @@ def test_no_fenced_stack_is_stored_without_voters_because_its_home_was_silent_fo
     fleet, monkeypatch
 ):
     def call(connection, call, argument, usual=SimConnection.call):
-        if call is calls.LIST_NODES:
+        if call is calls.RELAY and calls.LIST_NODES.name.encode() in argument.payload:
             fleet.isolate("b")
         try:
             return usual(connection, call, argument)
@@ -396,7 +396,7 @@ def test_among_many_zones_a_stack_is_found_by_asking_three_even_after_more_have_
     assert [fleet.client("z29n1").tasks(f"s{number}")[0].zone for number in range(12)] == [
         f"z{n}n" for n in range(12)
     ]
-    assert fleet.network.calls["Deliver"] <= 12 * 4
+    assert fleet.network.calls["Deliver"] <= 12 * 4 + len(fleet.machines)  # And a handshake with each zone.
     assert len(agent_of(fleet, "z29n1").records.other_zones) == 8
 
 
