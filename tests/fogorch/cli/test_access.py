@@ -34,16 +34,16 @@ BY_SERVICE = {
     "Door": "",
 }
 FOR_USERS = {
-    "admin": "FindCertificates CutOff Dump Restore Retrieve Choose",
+    "admin": "FindCertificates CutOff Dump Restore DownloadChunks Choose",
     "admin viewer": "ReadTopology ListLearners ListReleases",
-    "admin provider": "Submit LookUp Find Preview GatherBids FindKeepers Deposit Resolve Attach Upload "
-    "Commit EditModel DeleteModel Create Amend Start Cancel Dissolve Expel Annotate Rebalance",
+    "admin provider": "Submit LookUp Find Preview GatherBids FindKeepers Resolve Attach Upload "
+    "UploadChunks FindBlob UploadKeys FindKeys Commit EditModel DeleteModel Create Amend Start Cancel Dissolve Expel Annotate Rebalance",
     "admin provider viewer": "ListNodes ListTasks ListEvents ListUsage ListDeeds ListAccounts Explain Advise "
     "PlanMoves",
     "admin provider participant": "Enter Leave ReadLineage Post ReadMail Work Consult Bring Pool",
     "admin provider participant node far-node": "Take Hand",
     "admin provider viewer participant": "ListContacts Direct ListModels AwaitPromotion LocateModel "
-    "ListFederations Borrow",
+    "ListFederations Borrow Relay",
     "admin provider viewer participant node far-node": "Download",
     "node far-node": "Muster",
 }
