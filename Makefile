@@ -101,9 +101,10 @@ nomad: .venv/nomad/bin/nomad
 # Flower holds several of our dependencies back, so it gets an environment of its own, with fogorch in it too.
 flower: .venv/flower/bin/flwr
 
-.venv/flower/bin/flwr: | $(BIN)/python
+.venv/flower/bin/flwr: pyproject.toml | $(BIN)/python
 	$(PYTHON) -m venv .venv/flower
 	.venv/flower/bin/pip install --quiet --editable . 'flwr==1.42.*'
+	touch $@
 
 # For the benchmarks `cache` and `serving`. It downloads 100 MB of weights.
 resnet: $(RESNET)

@@ -55,6 +55,8 @@ class FaultInjector:
         self._heals += 1
         self._world.heal()
         self._world.network.slow_links.clear()
+        if self._rng.random() < 0.5:  # Few commands get through heavy loss, so it must not last a whole run.
+            self._world.network.conditions = NetworkConditions()
         for machine in self._world.machines.values():
             machine.store.is_full, machine.meter.load = False, Resources()
             engine = machine.engine
