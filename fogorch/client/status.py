@@ -62,7 +62,7 @@ def _zone(
 ) -> ZoneInfo:
     if silent:
         return ZoneInfo(zone, silent.version, Health.OFFLINE, 0, len(tasks), silent.seen_at or None)
-    live = [task for task in tasks if task.state not in (State.WAITING, State.STOPPING, State.UNKNOWN)]
+    live = [task for task in tasks if task.state not in (State.WAITING, State.STOPPING)]
     wanted = count_wanted(tasks)
     ready = min(wanted, sum(task.state in SOUND for task in live))
     health = Health.HEALTHY if ready == wanted else Health.DEGRADED if ready else Health.DOWN

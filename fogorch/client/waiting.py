@@ -89,7 +89,7 @@ def count_wanted(tasks: Sequence[TaskInfo]) -> int:
             for new in current[old.service, old.replica]
         )
 
-    staying = (t for t in tasks if t.is_offline or t.state not in (State.STOPPING, State.UNKNOWN))
+    staying = (task for task in tasks if task.state is not State.STOPPING)
     return sum(task.current for task in tasks) + sum(not (t.current or is_replaced(t)) for t in staying)
 
 

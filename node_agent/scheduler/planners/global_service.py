@@ -49,7 +49,8 @@ class GlobalPlanner(Planner):
         for node in sorted({*suited, *copies}):
             copy = copies.get(node)
             is_current = bool(copy and not copy.task.stopping and copy.task.revision == self.group.revision)
-            if copy and not self._is_lost(copy):
+            # A lost node may well run on, and nothing replaces its copy. So it counts while it is behind.
+            if copy and not (self._is_lost(copy) and (is_current or copy.task.stopping)):
                 yield Running(copy, is_current)
             is_queued = copy and not copy.task.stopping and copy.task.refused_revision != self.group.revision
             if node in suited and not is_current and not is_queued and state_of(node) is Liveness.ALIVE:

@@ -199,6 +199,19 @@ def test_an_offline_zone_is_named_and_fails_the_wait(fleet, is_home_restarted):
         client.wait(client.remove("shop"), timeout_s=30)
 
 
+def test_an_offline_node_that_is_behind_is_named_and_fails_the_wait(zone):
+    serve(zone, web(everywhere=True))
+    zone.cut_off("e")
+    zone.run_for(30)
+    client, receipt = zone.client(), zone.deploy("shop", web("app:2", everywhere=True))
+    with pytest.raises(NotRunningError, match="4 of 5 ready, 1 outdated; web/0: e is down or cut off"):
+        client.wait(receipt, timeout_s=60)
+    (found,) = client.status("shop").zones
+    assert (found.version, found.health, found.ready, found.wanted) == (1, "degraded", 4, 5)
+    client.remove_node("e")
+    assert len(client.wait(receipt)) == 4
+
+
 @pytest.mark.parametrize("apart_s", [1.5, 20])
 def test_an_update_through_a_node_that_last_saw_the_service_starting_is_still_paced(zone, apart_s):
     zone.deploy("shop", on(web(everywhere=True), "node.name", "a", negated=True))
