@@ -471,7 +471,7 @@ class Agent:
             drain,
         )
         prefetcher = Prefetcher(me, clock.now, routines, engine, starter)
-        trials = Trials(me, buffer, events, engine, table, admission)
+        trials = Trials(me, buffer, events, engine, table, admission, holds)
         reconciler = self._reconciler = TaskReconciler(
             me,
             timing,

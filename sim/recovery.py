@@ -49,7 +49,7 @@ def stay_quiet(safety: Safety, duration_s: float) -> None:
     def check(run: Run) -> None:
         group, before = run.machine.group_of(run.key), last.get((run.node, run.key))
         last[run.node, run.key] = run.build
-        if before and before != run.build and containers.has_failed(before):
+        if before and before != run.build and run.machine in containers.failed_on(before):
             return  # A bad update had yet to be tried here, and its host goes back.
         twins = [old for old in settled if (old.key, old.build) == (run.key, run.build)]
         if group and group.everywhere:

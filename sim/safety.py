@@ -37,7 +37,9 @@ class Safety:
         self.containers = Containers(world)
         self.data = Data(world, self.users, self.containers, self.report)
         self.fencing = Fencing(self.users, self.containers, self.report)
-        self.versions = Versions(world, self.users, self.containers, self.data, self.outages, self.report)
+        self.versions = Versions(
+            world, self.users, self.containers, self.data, self.outages, self.statements, self.report
+        )
         Pacing(world, self.users, self.containers, self.versions, self.outages, self.report)
         self._requests = Requests(world, self.users, self.report)
         self._capacity = Capacity(world, self.report)

@@ -175,7 +175,9 @@ class Client:
         """
         state, services = self._records.look_up_current(stack), several(services)
         draft = request_edits.restarted(state.request, services)
-        return self._records.revise(state, draft, " ".join(["restart", *services]), now=now)
+        restarted = [group.name for group in draft.stack.groups if group not in state.request.stack.groups]
+        command = " ".join(["restart", *services])
+        return self._records.revise(state, draft, command, urgent=restarted if now else ())
 
     def history(self, stack: str) -> tuple[Version, ...]:
         """The last few versions, oldest first."""

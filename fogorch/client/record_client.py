@@ -1,6 +1,6 @@
 """Reads signed records from the cluster, and signs and submits new ones."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -202,13 +202,13 @@ class RecordClient:
         is_deploy: bool = False,
         deletes_data: bool = False,
         anyway: bool = False,
-        now: bool = False,
+        urgent: Collection[str] = (),
         steps: Sequence[Binding] = (),
     ) -> Receipt:
         """Submits `request` as the stack's next version, with `command` as its line in the history.
 
         If it changes nothing, the last version is submitted again, unless a new one is wanted `anyway`.
-        `steps` are changes of bindings that go with it. With `now`, it waits for no window or hold.
+        `steps` are changes of bindings that go with it. The `urgent` groups wait for no window or hold.
         """
         stack = request.stack.name
         if state.request.protocol > PROTOCOL and not request.deleted:
@@ -224,7 +224,7 @@ class RecordClient:
         # Neither a version whose answer was lost, nor one that a restore has missed, may outrank this one.
         latest = max(last.counter, last.sent, state.version_floor)
         is_same = (
-            (request_edits.hurried(request) if now else request) == state.request
+            request_edits.hurried(request, urgent) == state.request
             and request.counter >= latest
             and is_in_effect
         )
@@ -245,7 +245,7 @@ class RecordClient:
         request, past = (
             request_edits.archived(request, state.past_version) if state.signed else (request, None)
         )
-        request = (request_edits.hurried(request) if now else request).stamped()
+        request = request_edits.hurried(request, urgent).stamped()
         if request.protocol > state.protocol:  # That node would not know to refuse it.
             raise too_old([state.node])
         signed = self.sign(request)

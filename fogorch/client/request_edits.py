@@ -51,9 +51,15 @@ def _restarted_along(stack: Stack, running: Stack, restarted: Collection[str]) -
     return along
 
 
-def hurried(request: Request) -> Request:
-    """What has yet to change does not wait for the window or for holds."""
-    return replace(request, urgent=("", *(group.name for group in request.stack.groups)))
+def hurried(request: Request, groups: Collection[str]) -> Request:
+    """What has yet to change of these groups does not wait for the window or for holds."""
+    added_at = {name: at for name, at in request.added_at.items() if name not in groups}
+    return replace(request, urgent=tuple(sorted({*request.urgent, *groups})), added_at=added_at)
+
+
+def every_group(stack: Stack) -> list[str]:
+    """The empty name stands for those that have been dropped."""
+    return ["", *(group.name for group in stack.groups)]
 
 
 def as_update(
@@ -75,7 +81,7 @@ def as_update(
         request,
         earlier=earlier,
         unpaced=tuple(sorted(unguarded | (same & {*last.unpaced}))),
-        urgent=tuple(name for name in last.urgent if name in same),
+        urgent=tuple(sorted(same & {*last.urgent})),
         added_at=added_at if stack.window else {},
     )
 

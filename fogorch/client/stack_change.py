@@ -97,7 +97,7 @@ class StackChange:
             command,
             is_deploy=is_deploy,
             anyway=anyway,
-            now=now,
+            urgent=request_edits.every_group(draft.stack) if now else (),
             steps=self._steps,
         )
         return replace(receipt, warnings=(*self.warnings, *receipt.warnings))

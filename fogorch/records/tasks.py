@@ -216,6 +216,11 @@ class Task:
         return all(status.state in FINAL for status in self.services)
 
     @property
+    def is_inert(self) -> bool:
+        """Whether it awaits a person or its engine, so that nothing can be learned from it."""
+        return any(status.state in (State.STOPPED, State.UNKNOWN) for status in self.services)
+
+    @property
     def trials(self) -> list[ServiceStatus]:
         return [status for status in self.services if status.service in self.on_trial]
 

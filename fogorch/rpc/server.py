@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import closing
 from functools import lru_cache, partial
 from typing import Any
@@ -132,7 +132,9 @@ class _Dispatcher(grpc.GenericRpcHandler):
             work = self._router.dispatch(call, self._admit(call, context), wire.decode(call.argument, data))
             if call is LIST_CONTACTS and (own := self._credentials()).rotation:
                 context.set_trailing_metadata(((channels.ROTATION_HEADER, channels.rotation_mark(own)),))
-            return wire.encode(await asyncio.shield(work))
+            if isinstance(reply := await asyncio.shield(_outcome(work)), FogorchError):
+                raise reply
+            return wire.encode(reply)
         except FogorchError as error:
             await context.abort(channels.status_of(error), str(error))
 
@@ -162,3 +164,11 @@ class _Dispatcher(grpc.GenericRpcHandler):
 @lru_cache(maxsize=256)
 def _identity_in(pem: bytes) -> Identity:
     return Identity.of(x509.load_pem_x509_certificate(pem))
+
+
+async def _outcome(work: Awaitable[object]) -> object:
+    """Returns a refusal too, since asyncio would log it as a bug if the caller has gone by then."""
+    try:
+        return await work
+    except FogorchError as error:
+        return error

@@ -475,6 +475,10 @@ class Group:
         mounted = {mount.source for mount in service.mounts if mount.kind is MountKind.VOLUME}
         return self.container_revision(service), *(each for each in self.volumes if each.key in mounted)
 
+    @property
+    def container_revisions(self) -> set[str]:
+        return {*map(self.container_revision, self.services)}
+
     def container_revision(self, service: Service, scope: str = "") -> str:
         """Changes whenever the service needs a new container, and not with what only the agent acts on.
 

@@ -4,7 +4,7 @@ It promises the pace among the hosts that it can reach, and needs no majority. I
 have not published, so the next steward carries on. A turn is a call to one host, for the ticket that this
 host shows now: one that arrives late or twice does nothing, and no other zone hears of it.
 
-A zone that has lost the home gives turns to its own hosts, but only for a spec that has been settled.
+A zone that has lost the home gives turns to its own hosts, but only for a spec that has been decided on.
 """
 
 import asyncio
@@ -33,6 +33,7 @@ class _Batches:
     """What a steward has seen of the changes to one spec."""
 
     revision: str = ""
+    seen_at: float = 0.0
     changed: set[tuple[str, int]] = field(default_factory=set)
     ended_at: float = -math.inf
     """When the last batch was first seen to be over. It is infinite while one is under way."""
@@ -84,7 +85,7 @@ class RolloutController(InstanceLoops):
             return True
         if not instance.is_current:
             return True
-        rollouts = [each for each in rollouts if instance.is_home or _is_settled(each.update)]
+        rollouts = [each for each in rollouts if instance.is_home or _is_decided(each.update)]
         turns = [turn for rollout in rollouts for turn in self._turns(stack, rollout)]
         self._watched[stack] = {copy.zone for rollout in rollouts for copy in rollout.busy.values()}
         self._watched[stack].update(zone for zone, _ in turns)
@@ -100,11 +101,14 @@ class RolloutController(InstanceLoops):
 
     def _rollout(self, instance: SignedInstance, group: Group, hosted: list[Hosted]) -> GroupRollout:
         if self._batches[instance.name, group.name].revision != group.revision:
-            self._batches[instance.name, group.name] = _Batches(group.revision)
-        update, given_at = instance.update_of(group.name), self._batches[instance.name, group.name].given_at
+            self._batches[instance.name, group.name] = _Batches(group.revision, self._clock.now())
+        update, batches = instance.update_of(group.name), self._batches[instance.name, group.name]
+        now, timing = self._clock.now(), self._timing
         # A host that does not take its turn is passed over, as is a zone that is silent for so long.
-        given = {turn for turn, at in given_at.items() if self._clock.now() - at < self._timing.zone_grace_s}
-        return GroupRollout(instance.request, group, update, instance.pace_of(update), hosted, given)
+        given = {turn for turn, at in batches.given_at.items() if now - at < timing.zone_grace_s}
+        is_overdue = now - max(batches.seen_at, batches.ended_at) >= timing.absence_s
+        pace = instance.pace_of(update)
+        return GroupRollout(instance.request, group, update, pace, hosted, given, is_overdue)
 
     async def _decide(self, instance: SignedInstance, rollouts: list[GroupRollout]) -> bool:
         """Returns whether there was anything to decide. No turn is given until that has been stored."""
@@ -129,9 +133,9 @@ class RolloutController(InstanceLoops):
     def _reach(self, instance: SignedInstance) -> Reach:
         view, members = self._exchange.view(instance.name), self._membership
         return Reach(
-            is_settled=view.silent_since.keys() <= view.lost,
+            has_asked_all=view.silent_since.keys() <= view.lost,
             has_own_zone=2 * len(members.present) >= len(members.members),
-            has_other_zones=2 * len(view.lost) <= 1 + len(instance.assignment.followers),
+            has_other_zones=2 * len(view.lost) < 1 + len(instance.assignment.followers),
         )
 
     def _turns(self, stack: str, rollout: GroupRollout) -> list[tuple[str, Turn]]:
@@ -156,5 +160,5 @@ class RolloutController(InstanceLoops):
         return False
 
 
-def _is_settled(update: GroupUpdate) -> bool:
+def _is_decided(update: GroupUpdate) -> bool:
     return update.is_over or update.direction is Direction.BACK

@@ -27,17 +27,20 @@ class Hosted(NamedTuple):
 class Reach(NamedTuple):
     """How much of the fleet a steward hears."""
 
-    is_settled: bool = True
+    has_asked_all: bool = True
     """Each zone has answered, or has been silent for long enough to be done without."""
     has_own_zone: bool = True
     """At least half of the nodes of its own zone."""
     has_other_zones: bool = True
-    """At least half of the stack's zones."""
+    """More than half of the stack's zones."""
 
 
 @dataclass(frozen=True)
 class GroupRollout:
-    """One group's update as its steward sees it. `group` is the wanted spec, and `given` are recent turns."""
+    """One group's update as its steward sees it. `group` is the wanted spec, and `given` are recent turns.
+
+    One that `is_overdue` has waited long enough for the hosts that do not ask for a turn. They will be late.
+    """
 
     request: Request
     group: Group
@@ -45,6 +48,7 @@ class GroupRollout:
     pace: Pace
     hosted: Iterable[Hosted]
     given: Collection[Turn] = ()
+    is_overdue: bool = False
 
     def decide(self, reach: Reach) -> GroupUpdate:
         update = self.update
@@ -53,7 +57,7 @@ class GroupRollout:
         if not update.is_moving:
             return update
         if update.direction is Direction.BACK:
-            return replace(update, is_over=reach.is_settled and self._is_finished)
+            return replace(update, is_over=reach.has_asked_all and self._is_finished)
         update = replace(update, is_fetched=update.is_fetched or any(map(self._has_fetched, self._copies)))
         witnesses = len({copy.node for copy in self._copies})
         is_fatal = len(self._failures) > self.pace.max_failure_ratio * len({*map(self._place, self._copies)})
@@ -62,7 +66,7 @@ class GroupRollout:
         if not update.is_fetched and all(reach) and (failure := self._failed_fetch):
             return update if self.pace.on_failure is OnFailure.CONTINUE else self._stopped(update, failure)
         is_tried = self._failures or any(copy.task.has_passed for copy in self._current)
-        if not (reach.is_settled and self._is_finished and (is_tried or not self.group.replicas)):
+        if not (reach.has_asked_all and self._is_finished and (is_tried or not self.group.replicas)):
             return update
         if reach.has_own_zone:
             return replace(update, is_over=True, witnesses=witnesses)
@@ -85,9 +89,8 @@ class GroupRollout:
         outdated = [copy for copy in self._outdated if self._place(copy) not in filled]
         outdated = [c for c in outdated if c.zone not in silent and not self._is_spared(c)]
         asking = {turn: copy for copy in outdated if (turn := self.turn_of(copy))}
-        if not self.group.everywhere and any(
-            self._is_fetching(c) and not c.task.is_healthy for c in outdated
-        ):
+        sick = (copy for copy in outdated if not (copy.task.is_healthy or copy.task.is_inert))
+        if not self.group.everywhere and any(map(self._is_fetching, sick)):
             # The healthy replicas carry the load of the sick one, so that goes first.
             asking = {turn: copy for turn, copy in asking.items() if not copy.task.is_healthy}
         queue = sorted(asking, key=lambda t: (t in missed, asking[t].task.is_healthy, t.replica, t.node))
@@ -139,12 +142,14 @@ class GroupRollout:
         """Whether every copy has changed or cannot, and each that has changed has shown how it fares."""
         is_back = self.update.direction is Direction.BACK
         unproven = (c for c in self._current if self._is_untried(c) and not (is_back and c.task.is_sound))
-        return all(map(self._is_stuck, self._outdated)) and not any(unproven)
+        awaited = (copy for copy in self._outdated if not self._is_stuck(copy))
+        is_near = (not self.is_overdue or self.turn_of(copy) or self._is_busy(copy) for copy in awaited)
+        return not any(is_near) and not any(unproven)
 
     @property
     def _failed_fetch(self) -> FailedCopy | None:
         """Why a host could not fetch the new spec, if no other is still trying."""
-        if any(map(self._is_fetching, self._outdated)):
+        if any(map(self._is_fetching, self._outdated)) or any(map(self._is_untried, self._current)):
             return None
         for copy in self._outdated:
             if (pending := self._pending(copy)) and pending.stage is UpdateStage.UNSUPPLIED:
@@ -186,11 +191,13 @@ class GroupRollout:
         """Whether a verdict is to come. While an update is under way, every copy of its spec gets one."""
         task = copy.task
         has_verdict = task.has_passed or task.verdict(UpdateHealth.FAILED, UpdateHealth.UNSUPPLIED)
-        return not has_verdict and (bool(task.on_trial) or self.update.is_moving)
+        return not (has_verdict or task.is_inert) and (bool(task.on_trial) or self.update.is_moving)
 
     def _is_busy(self, copy: Hosted) -> bool:
         if copy.task.revision != self.group.revision:
-            is_due = copy.task.is_due(self.group.revision) and not self._is_stuck(copy)
+            is_due = copy.task.is_due(self.group.revision) and not (
+                self._is_stuck(copy) or copy.task.is_inert
+            )
             return (is_due or self.turn_of(copy) in self.given) and self._place(copy) not in self._failures
         is_proven = copy.zone in self._proven_zones if self.update.is_over else bool(self._proven_zones)
         is_back = self.update.direction is Direction.BACK and not self.update.is_over

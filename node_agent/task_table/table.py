@@ -204,5 +204,6 @@ def _updated(old: LocalTask, new: LocalTask) -> LocalTask:
     fallback = old.fallback or (old.group if has_worked and not old.task.failure else None)
     if fallback and fallback.revision == task.revision:
         fallback = None
-    task = replace(task, on_trial=tuple(sorted(new.group.changed_since(old.group))))
+    unproven = [s.service for s in statuses if s.service in old.task.on_trial and not old.task.has_passed]
+    task = replace(task, on_trial=tuple(sorted({*unproven, *new.group.changed_since(old.group)})))
     return replace(new, task=task, fallback=fallback, held_s=old.held_s)

@@ -115,7 +115,9 @@ class TaskReconciler:
 
     async def take_turn(self, turn: Turn) -> None:
         if turn.stack in self._instances:
-            self._gate.take(turn)
+            async with self._lock:
+                self._gate.take(turn)
+                await self._buffer.try_flush()  # A host whose disk has filled up then refuses the change.
             await self.review(turn.stack, {})
 
     async def review(self, name: str, awards: Mapping[Slot, SlotAward]) -> None:

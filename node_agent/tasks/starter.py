@@ -12,6 +12,7 @@ from node_agent.blobs.image_collector import ImageCollector
 from node_agent.blobs.key_store import KeyStore
 from node_agent.blobs.store import BlobStore
 from node_agent.blobs.transfers import BlobTransfers
+from node_agent.clock import sleep
 from node_agent.leases.holder import TOKEN_VARIABLE, LeaseHolder
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.image_names import image_name
@@ -25,6 +26,7 @@ from node_agent.tasks.holds import Holds
 from node_agent.volumes.manager import VolumeManager
 
 PROGRESS_EVERY_S = 2.0
+_HOLD_RECHECK_S = 1.0
 
 
 class SupplyStep(NamedTuple):
@@ -130,8 +132,10 @@ class Starter:
         await self._engine.runtime.stop(key)
 
     async def remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
-        if for_update or ((found := self._table.find(*key)) and found[0].task.yields):
-            await self._holds.wait_for_release(key)
+        """Leaves one that holds its update. The supervisor then asks again, if it still wants that."""
+        is_update = for_update or ((found := self._table.find(*key)) and found[0].task.yields)
+        if is_update and await self._holds.spares(key):
+            return await sleep(_HOLD_RECHECK_S)
         # Were the reason lost in a crash, the container would come back. A full disk must not keep one
         # that is unwanted, but an update waits, or it would be undone by the next start of the agent.
         await (self._buffer.flush() if for_update else self._buffer.try_flush())
@@ -141,6 +145,7 @@ class Starter:
         if not for_update:
             self._leases.release(key)
             await self._volumes.release(key)
+        return None
 
     async def _completed(self, local: LocalTask, launch: Launch) -> Launch:
         """Adds what only this node knows, and what only it may read."""

@@ -9,16 +9,18 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 
 from fogorch.errors import EngineError, NotFoundError
-from fogorch.records.tasks import Failure
+from fogorch.records.tasks import Failure, Slot
 from fogorch.spec.stack import OnFailure
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.interface import ContainerKey
+from node_agent.runtime.launches import launches_of
 from node_agent.store.event_log import EventLog
 from node_agent.store.instances import Instance
 from node_agent.store.tables import Table
 from node_agent.store.write_buffer import StoredDict, WriteBuffer
 from node_agent.task_table.table import LocalTask, TaskTable
 from node_agent.tasks.admission import Admission
+from node_agent.tasks.holds import Holds
 
 KEPT_LINES = 50
 _KEPT_BYTES = 16 * 1024
@@ -42,6 +44,7 @@ class Trials:
     _engine: Engine
     _table: TaskTable
     _admission: Admission
+    _holds: Holds
 
     def __post_init__(self) -> None:
         self._last_lines = StoredDict(self._buffer, LAST_LINES)
@@ -52,16 +55,32 @@ class Trials:
         return self._last_lines[str(key)].data
 
     async def review(self, instance: Instance) -> bool:
-        """Returns whether a task has yet to go back, since its old spec cannot run here now."""
+        """Returns whether a task has yet to begin its change, or to go back since it cannot do so now."""
         for key in list(self._last_lines) if instance.request.deleted else ():
             if key.startswith(f"{instance.name}/"):
                 del self._last_lines[key]
         for local in self._table.of(instance.name):
             if failure := local.task.failure:
                 await self._keep_last_lines(instance, local, failure)
+            elif self._has_yet_to_begin(local) and await self._holds.holder(local):
+                self._give_turn_back(local.task.slot)
         running = (local for local in self._table.of(instance.name) if not local.task.stopping)
         concluded = [self._conclude(instance, local) for local in running]
-        return not all(concluded)
+        return not all(concluded) or any(map(self._has_yet_to_begin, self._table.of(instance.name)))
+
+    def _has_yet_to_begin(self, local: LocalTask) -> bool:
+        """Whether it has had its turn, and still runs as it did. It may be waiting for a dependency."""
+        task, containers = local.task, self._engine.survey.containers
+        if not local.fallback or task.stopping or not task.trials:
+            return False
+        launches = launches_of(self._me, task.slot, local.fallback)
+        is_same = all((c := containers.get(each.key)) and c.revision == each.revision for each in launches)
+        return is_same and all(status.is_old_serving for status in task.trials)
+
+    def _give_turn_back(self, slot: Slot) -> None:
+        """It then waits like any outdated task, and keeps no other host waiting."""
+        if (local := self._table.get(slot)) and local.fallback and self._has_yet_to_begin(local):
+            self._admission.admit(slot, local.task.attempt, local.fallback)
 
     def _conclude(self, instance: Instance, local: LocalTask) -> bool:
         task, failure = local.task, local.task.failure

@@ -32,14 +32,20 @@ class UpdateGate:
     _prefetcher: Prefetcher
     _holds: Holds
 
+    def __post_init__(self) -> None:
+        self._held: set[Slot] = set()
+
     async def review(self, instance: Instance) -> bool:
         """Returns whether a task waits for something of which no news will come."""
         for local in self._table.of(instance.name):
-            is_outdated = self._is_outdated(instance, local)
-            holder = await self._holds.holder(local) if is_outdated else ""
-            if now := self._table.get(local.task.slot):
+            slot = local.task.slot
+            holder = await self._holds.holder(local) if self._is_outdated(instance, local) else ""
+            (self._held.add if holder else self._held.discard)(slot)
+            if now := self._table.get(slot):
                 pending = self._pending(instance, now, holder) if self._is_outdated(instance, now) else None
-                self._table.annotate(now.task.slot, pending=pending)
+                self._table.annotate(slot, pending=pending)
+                if pending and pending.stage is UpdateStage.HELD:
+                    self._holds.note_wait(slot, holder)
         waiting = [pending for local in self._table.of(instance.name) if (pending := local.task.pending)]
         self._prefetcher.keep_only(instance.name, {pending.revision for pending in waiting})
         return any(pending.stage in _POLLED for pending in waiting)
@@ -51,7 +57,16 @@ class UpdateGate:
             self._table.annotate(slot, pending=replace(pending, stage=UpdateStage.DUE))
 
     def keeps_out(self, instance: Instance, group: Group) -> bool:
-        return instance.request.awaits_window(group.name, self._clock.wall(), self._clock.timezone)
+        """A host that has missed the window starts a new global service together with the other changes."""
+        request, tasks = instance.request, self._table.of(instance.name)
+        is_here = any(local.task.group == group.name for local in tasks)
+        if group.everywhere and group.name in request.added_at and not is_here:
+            behind = (
+                (local, instance.stack.group(local.task.group)) for local in tasks if local.task.pending
+            )
+            if any(self._is_outside_window(instance, local, wanted) for local, wanted in behind):
+                return True
+        return request.awaits_window(group.name, self._clock.wall(), self._clock.timezone)
 
     def trouble(self, instance: Instance, local: LocalTask) -> str:
         """Why another node should run the new spec in its place.
@@ -66,7 +81,8 @@ class UpdateGate:
         update = instance.update_of(group.name)
         may_leave = update.is_over or (update.is_moving and not local.task.replica)
         is_fetching = pending.stage in (UpdateStage.FETCHING, UpdateStage.UNSUPPLIED)
-        if is_fetching and may_leave and not self._is_outside_window(instance, local, group):
+        is_waiting = local.task.slot in self._held or self._is_outside_window(instance, local, group)
+        if is_fetching and may_leave and not is_waiting:
             fetch = self._prefetcher.fetch(local, group)
             return f"cannot fetch {fetch.service}" if fetch.failures >= STARTS_BEFORE_GIVING_UP else ""
         return ""
@@ -122,8 +138,7 @@ class UpdateGate:
         """Whether the change stops a container, or may send it elsewhere."""
         if not group or (group.constraints, group.volumes) != (local.group.constraints, local.group.volumes):
             return True
-        before, after = ({*map(spec.container_revision, spec.services)} for spec in (local.group, group))
-        return not before <= after
+        return not local.group.container_revisions <= group.container_revisions
 
     def _is_taken_over(self, local: LocalTask) -> bool:
         """Whether a task in another slot has one of its services, so that only one of the two can go on."""

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from itertools import permutations
 
+from sim.engine import SimEngine
 from sim.machine import Machine
 from sim.network import NetworkConditions
 from sim.world import World
@@ -14,6 +15,7 @@ class Outages:
         self._world = world
         self._down_at: dict[str, float] = defaultdict(lambda: -math.inf)
         self._cut_at = self._down_at.copy()
+        self._slow_at = self._down_at.copy()
         self._apart_at: dict[tuple[str, str], float] = defaultdict(lambda: -math.inf)
         self._impaired_at = -math.inf
 
@@ -22,6 +24,8 @@ class Outages:
         for machine in world.machines.values():
             if self._is_down(machine):
                 self._down_at[machine.name] = world.now
+            if machine.engine.pull_delay_s != SimEngine.pull_delay_s:
+                self._slow_at[machine.name] = world.now
         if (
             network.slow_links
             or network.conditions.loss
@@ -44,6 +48,9 @@ class Outages:
     def was_troubled(self, node: str, since: float) -> bool:
         self.look()
         return max(self._down_at[node], self._cut_at[node], self._impaired_at) >= since
+
+    def was_delayed(self, node: str, since: float) -> bool:
+        return self.was_troubled(node, since) or self._slow_at[node] >= since
 
     def was_calm(self, since: float) -> bool:
         return not any(self.was_troubled(node, since) for node in self._world.machines)

@@ -12,6 +12,7 @@ from node_agent.runtime.interface import ContainerKey
 from sim.checks.containers import Build, Containers, Run
 from sim.checks.data import Data
 from sim.checks.outages import Outages
+from sim.checks.statements import Statements
 from sim.checks.users import Users, Version
 from sim.checks.violations import Report, ViolationError
 from sim.machine import Machine
@@ -39,13 +40,21 @@ class WrongVersionError(ViolationError):
 
 class Versions:
     def __init__(
-        self, world: World, users: Users, containers: Containers, data: Data, outages: Outages, report: Report
+        self,
+        world: World,
+        users: Users,
+        containers: Containers,
+        data: Data,
+        outages: Outages,
+        statements: Statements,
+        report: Report,
     ) -> None:
         self._world = world
         self._users = users
         self._containers = containers
         self._data = data
         self._outages = outages
+        self._statements = statements
         self._report = report
         self._serving: set[tuple[Version, str]] = set()
         """The services that had a healthy replica when a version was sent."""
@@ -67,14 +76,24 @@ class Versions:
         return [(spec,) for spec in (fallbacks if must_go_back else [group, *fallbacks])]
 
     def may_stay_behind(self, version: Version, group: Group, host: Machine) -> bool:
-        """Whether a host may keep an older spec, since this one has failed on it, or as its zone's canary."""
-        action, monitor_s = group.update.on_failure, group.update.monitor_s
-        if action is OnFailure.CONTINUE:
+        """Whether a host may keep an older spec, since this one has failed on it, or as its zone's canary.
+
+        That holds only for a host that may have come late, or if the update allows failures.
+        """
+        pace, since = group.update, unchanged_since(version, group)[-1].sent_at
+        if pace.on_failure is OnFailure.CONTINUE:
             return False
+
+        def is_excused(machine: Machine) -> bool:
+            is_late = self._outages.was_delayed(machine.name, since - CALM_S)
+            return (
+                is_late or self._statements.waited_at[machine.name] >= since or bool(pace.max_failure_ratio)
+            )
+
         for build in _builds(version, group):
-            failed, passed = self._containers.failed_on(build), self._containers.passed_on(build, monitor_s)
-            zone = host.identity.zone
-            is_proven = action is OnFailure.ROLLBACK and zone in {each.identity.zone for each in passed}
+            failed, zone = [*filter(is_excused, self._containers.failed_on(build))], host.identity.zone
+            passed = {each.identity.zone for each in self._containers.passed_on(build, pace.monitor_s)}
+            is_proven = pace.on_failure is OnFailure.ROLLBACK and zone in passed
             if host in failed or (zone in {each.identity.zone for each in failed} and not is_proven):
                 return True
         return self._data.has_gone(version.stack.name, group.name, version.sent_at)

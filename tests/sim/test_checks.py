@@ -39,7 +39,7 @@ from sim.checks.violations import ViolationError
 from sim.engine import SimEngine
 from sim.faults.runs import run_faults
 from sim.stacks import group_of_one
-from tests.support.updates import serve, web
+from tests.support.updates import fail_on, images, serve, web
 
 SEEDS = 60
 
@@ -463,3 +463,21 @@ def test_a_planted_bug_that_few_runs_show_is_found_in_its_own_story(
     bug(monkeypatch)
     with pytest.raises(ViolationError, match=finding):
         play()
+
+
+def test_a_failure_on_a_host_that_was_never_late_must_roll_the_others_back(zone, monkeypatch):
+    stopped = GroupRollout._stopped
+
+    def end_once_proven(rollout, update, culprit):
+        return replace(update, is_over=True) if rollout._proven_zones else stopped(rollout, update, culprit)
+
+    monkeypatch.setattr(GroupRollout, "_stopped", end_once_proven)
+    serve(zone, web(everywhere=True))
+    zone.run_for(60)
+    zone.deploy("shop", web("app:2", everywhere=True))
+    while "app:2" not in images(zone):
+        zone.run_for(0.1)
+    fail_on(zone, "abcde", "app:2")
+    zone.run_for(60)
+    with pytest.raises(ViolationError, match="has not won"):
+        zone.settle()

@@ -32,9 +32,9 @@ class ReplicatedPlanner(SlotPlanner):
         starts_first = not update.is_over and instance.pace_of(update).starts_first
         if not starts_first or not local.task.is_healthy or local.is_tied:
             return False
-        before, after = ({*map(spec.container_revision, spec.services)} for spec in (old, new))
+        is_changed = old.container_revisions != new.container_revisions or old.constraints != new.constraints
         stuck = instance.all.zone_tasks.stuck_groups(instance.name, self._stewards)
-        return (before != after or old.constraints != new.constraints) and new.name not in stuck
+        return is_changed and new.name not in stuck
 
     def why_on(self, node: str) -> str:
         return f"is on {node}, which keeps the bids and does not answer"

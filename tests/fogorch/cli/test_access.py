@@ -37,7 +37,8 @@ FOR_USERS = {
     "admin": "FindCertificates CutOff Dump Restore DownloadChunks Choose",
     "admin viewer": "ReadTopology ListLearners ListReleases",
     "admin provider": "Submit LookUp Find Preview GatherBids FindKeepers Resolve Attach Upload "
-    "UploadChunks FindBlob UploadKeys FindKeys Commit EditModel DeleteModel Create Amend Start Cancel Dissolve Expel Annotate Rebalance",
+    "UploadChunks FindBlob UploadKeys FindKeys Commit EditModel DeleteModel "
+    "Create Amend Start Cancel Dissolve Expel Annotate Rebalance",
     "admin provider viewer": "ListNodes ListTasks ListEvents ListUsage ListDeeds ListAccounts Explain Advise "
     "PlanMoves",
     "admin provider participant": "Enter Leave ReadLineage Post ReadMail Work Consult Bring Pool",

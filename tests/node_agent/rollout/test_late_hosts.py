@@ -81,7 +81,9 @@ def test_a_paused_update_stays_paused_when_a_node_returns(zone, node):
 def test_nodes_that_return_after_an_update_change_at_its_pace(zone, is_changed_again):
     serve(zone, web(everywhere=True))
     zone.partition("abc", "de")
-    zone.client("a").wait(zone.deploy("shop", web("app:2", everywhere=True), via="a"))
+    zone.deploy("shop", web("app:2", everywhere=True), via="a")
+    zone.run_for(30)
+    assert zone.events("rolled-out")
     if is_changed_again:  # That version has nothing to say about the first group.
         zone.deploy("shop", web("app:2", everywhere=True), group_of_one("other"), via="a")
     zone.run_for(30)
@@ -95,7 +97,9 @@ def test_a_shop_of_two_boxes_is_updated_while_one_is_down(make_zone):
     serve(zone, web(everywhere=True))
     zone.machines["b"].power_off()
     zone.run_for(10)
-    zone.client("a").wait(zone.deploy("shop", web("app:2", everywhere=True), via="a"))
+    zone.deploy("shop", web("app:2", everywhere=True), via="a")
+    zone.run_for(30)
+    assert zone.events("rolled-out")
     assert images(zone) == ["app:2"]
 
 

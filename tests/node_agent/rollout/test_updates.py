@@ -9,7 +9,7 @@ import pytest
 from fogorch.client import Change, FogorchError, NotFoundError, NotRunningError
 from fogorch.errors import EngineError
 from fogorch.spec.ranking import rank
-from node_agent.runtime.interface import Health
+from node_agent.runtime.interface import ContainerKey, Health
 from tests.support.updates import images
 from tests.support.zones import Zones
 
@@ -362,3 +362,24 @@ def test_a_job_is_awaited_runs_once_and_runs_again_only_when_told(zone, up):
     tasks = zone.client().wait(zone.client().restart("shop", ["migrate"]))
     assert [key.service for _, key, _ in watch.starts[3:]] == ["migrate"]
     assert {task.state for task in tasks if task.is_job} == {"done"}
+
+
+def test_a_change_to_another_service_does_not_end_the_trial_of_the_first(make_zone, written):
+    text = """
+    services:
+      api: {image: "api:%d", healthcheck: {test: [CMD, "true"]}}
+      side: {image: "side:%d"}
+    """
+    zone = make_zone("a")
+    engine = zone.machines["a"].engine
+    zone.client().wait(zone.client().deploy(written(text % (1, 1))))
+    zone.run_for(10)
+    engine.healthy_after_s = 10_000
+    zone.client().deploy(written(text % (2, 1)))
+    zone.run_for(20)
+    engine.healthy_after_s = 0.5
+    zone.client().deploy(written(text % (2, 2)))
+    zone.run_for(60)
+    engine.set_health(ContainerKey("shop", "api", 0), Health.UNHEALTHY)
+    zone.run_for(60)
+    assert images(zone, "api") == ["api:1"]

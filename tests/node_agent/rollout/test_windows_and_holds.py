@@ -1,5 +1,6 @@
 """An update waits for its window and for holds. The simulator's calendar starts at 08:00 UTC."""
 
+from contextlib import closing
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
@@ -10,7 +11,8 @@ from fogorch.spec.windows import Window
 from node_agent.runtime.interface import ContainerKey
 from node_agent.settings import WAN
 from node_agent.tasks import holds
-from tests.support.updates import fail_on, images
+from tests.support.updates import fail_on, images, serve, web
+from tests.support.zones import Zones
 
 TILL = ContainerKey("shop", "till", 0)
 SOON = '{update_window: "08:10-08:20"}'
@@ -176,6 +178,94 @@ def test_a_hold_ends_after_its_time_however_often_the_agent_restarts(make_zone, 
     assert images(zone, "till") == ["till:1"]
     zone.run_for(600)
     assert (images(zone, "till"), len(zone.events("hold-expired"))) == (["till:2"], 1)
+
+
+def test_a_hold_under_an_update_that_was_rolled_back_does_not_use_up_the_next(zone, deploy, monkeypatch):
+    monkeypatch.setattr(holds, "LONGEST_HOLD_S", 600)
+    engine = zone.machines["a"].engine
+    deploy()
+    fail_on(zone, "ab", "till:2")
+    engine.hold(TILL)
+    deploy("till:2")
+    engine.hold(TILL, is_held=False)
+    zone.run_for(700)
+    engine.hold(TILL)
+    deploy("till:3")
+    assert (images(zone, "till"), zone.events("hold-expired")) == (["till:1", "till:3"], [])
+
+
+def test_holds_are_not_used_up_while_the_image_is_on_its_way(zone, deploy, monkeypatch):
+    monkeypatch.setattr(holds, "LONGEST_HOLD_S", 600)
+    engine = zone.machines["a"].engine
+    deploy()
+    engine.pull_delay_s = (700, 700)
+    engine.hold(TILL)
+    deploy("till:2")
+    zone.run_for(700)
+    assert images(zone, "till") == ["till:1", "till:2"]
+
+
+def test_a_held_replica_is_not_moved_away_for_want_of_the_image(make_zone):
+    zone = make_zone("abc")
+    serve(zone, web(replicas=2))
+    engine, key = zone.machines[dict(zone.running("shop"))[0]].engine, ContainerKey("shop", "web", 0)
+    engine.hold(key)
+    engine.unpullable.add("app:2")
+    zone.deploy("shop", web("app:2", replicas=2))
+    zone.run_for(60)
+    assert engine.containers[key].running
+
+
+def test_a_hold_that_begins_after_the_turn_keeps_only_its_own_node_waiting(make_zone, written):
+    text = """
+    services:
+      db: {image: "db:1", healthcheck: {test: [CMD, "true"]}, deploy: {mode: global}}
+      till: {image: "till:1", depends_on: {db: {condition: service_healthy}}, deploy: {mode: global}}
+    """
+    zone = make_zone("abc")
+    zone.client().wait(zone.client().deploy(written(text)))
+    for machine in zone.machines.values():
+        machine.engine.healthy_after_s = 20
+    zone.client().deploy(written(text.replace(":1", ":2")))
+    zone.run_for(10)
+    node = next(task.node for task in zone.client().tasks("shop") if task.service == "till" and task.current)
+    zone.machines[node].engine.hold(TILL)
+    zone.run_for(300)
+    assert (images(zone, "till").count("till:2"), "waits for the hold of till" in detail(zone)) == (2, True)
+    zone.machines[node].engine.hold(TILL, is_held=False)
+    zone.run_for(30)
+    assert images(zone, "till") == ["till:2"] * 3
+
+
+def test_a_lost_replica_is_replaced_though_its_service_was_added_today(zone, deploy):
+    window, new = '{update_window: "02:00-05:00"}', "new: {image: 'new:%d', deploy: {replicas: 1}}"
+    deploy("till:1", window)
+    deploy("till:1", window, new % 1, now=True)
+    deploy("till:1", window, new % 2)
+    zone.machines[zone.nodes_of("new")[0]].power_off()
+    zone.run_for(120)
+    assert len(images(zone, "new")) == 1
+
+
+def test_a_zone_that_has_missed_the_window_starts_an_added_service_in_the_next(written):
+    with closing(Zones("a1 b1")) as fleet:
+        fleet.client().wait(fleet.client().deploy(written(shop("till:1", SOON))))
+        fleet.isolate("b")
+        fleet.client().deploy(written(shop("till:2", SOON, "new: {image: new, deploy: {mode: global}}")))
+        fleet.run_for(1300)
+        fleet.heal()
+        fleet.run_for(60)
+        assert (images(fleet, "till"), fleet.nodes_of("new")) == (["till:2", "till:1"], ["a1"])
+
+
+def test_a_restart_with_now_hurries_only_what_it_restarts(zone, deploy):
+    other = "other: {image: other, deploy: {replicas: 1}}"
+    deploy("till:1", SOON, other)
+    deploy("till:2", SOON, other)
+    starts = zone.starts()
+    zone.client().restart("shop", ["other"], now=True)
+    zone.run_for(30)
+    assert (images(zone, "till"), zone.starts() - starts) == (["till:1"] * 2, 1)
 
 
 def test_now_overrides_both_for_that_change_alone(zone, deploy):

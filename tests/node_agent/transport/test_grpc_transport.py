@@ -1,12 +1,13 @@
 """When a real channel is given up. The test sets the transport's clock, and gRPC keeps its own."""
 
 import asyncio
+import gc
 import time
 
 import pytest
 
 from fogorch.cli.demo.cluster import free_port
-from fogorch.errors import UnreachableError
+from fogorch.errors import NotFoundError, UnreachableError
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Nothing, Ping
 from fogorch.rpc.router import Router
@@ -93,3 +94,31 @@ def test_a_long_call_outlasts_the_idle_time_and_is_never_cancelled(monkeypatch, 
             await transport.close()
 
     assert asyncio.run(outcome()) == (None if meanwhile == "the end" else Ping(7))
+
+
+def test_a_refusal_that_comes_after_its_caller_has_gone_is_not_logged_as_a_bug():
+    credentials = Authority.create(new_key()).issue(Identity(Role.NODE, "a"), new_key(), time.time())
+    address, router = Address("127.0.0.1", free_port()), Router(DEFAULT_ZONE)
+    arrived, may_answer, bugs = asyncio.Event(), asyncio.Event(), []
+
+    async def refuse_late(caller, ping):
+        arrived.set()
+        await may_answer.wait()
+        raise NotFoundError("it is not here")
+
+    async def leave_early():
+        asyncio.get_running_loop().set_exception_handler(lambda _, context: bugs.append(context))
+        transport = GrpcTransport(credentials, address, SetClock(), PATIENCE_S)
+        await transport.serve(router)
+        call = asyncio.create_task(transport.call(Peer("a", str(address)), calls.PROBE, Ping(0), 30))
+        await arrived.wait()
+        call.cancel()
+        await transport.stop_serving()
+        await transport.close()
+        may_answer.set()
+        await asyncio.sleep(0.05)
+        gc.collect()
+
+    router.add(calls.PROBE, refuse_late)
+    asyncio.run(leave_early())
+    assert bugs == []
