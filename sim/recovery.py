@@ -35,7 +35,9 @@ def settle(world: World, patience_s: float = 400) -> float:
     assert safety, "only the checks know what should run"
     while problem := next(_disagreements(world), None) or _first_problem(safety):
         if world.now - started_at > patience_s:
-            raise ViolationError(f"after {patience_s:g} s without faults, {problem}")
+            raise ViolationError(
+                f"after {patience_s:g} s without faults, {_first_problem(safety) or problem}"
+            )
         world.run_for(0.5)
     return world.now - started_at
 

@@ -38,7 +38,7 @@ class Safety:
         self.data = Data(world, self.users, self.containers, self.report)
         self.fencing = Fencing(self.users, self.containers, self.report)
         self.versions = Versions(
-            world, self.users, self.containers, self.data, self.outages, self.statements, self.report
+            world, self.users, self.containers, self.outages, self.statements, self.report
         )
         Pacing(world, self.users, self.containers, self.versions, self.outages, self.report)
         self._requests = Requests(world, self.users, self.report)
@@ -63,4 +63,5 @@ class Safety:
         machine.store.on_write.append(partial(self._requests.check_write, machine))
         machine.store.on_write.append(partial(self._capacity.check_write, machine))
         machine.store.on_damage.append(partial(self.data.spare, machine))
+        machine.store.on_write.append(lambda _: self.data.spare_while_recovering(machine))
         machine.engine.on_change += [partial(self.data.look, machine), partial(self.containers.look, machine)]

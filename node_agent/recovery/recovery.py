@@ -125,6 +125,8 @@ class Recovery:
         self._claim(list(self._instances), listed, {local.task.slot: local for local in held})
         for slot in filter(self._table.get, awards):
             self._table.keep_slot_award(slot, awards[slot])
+        for local in self._table:
+            self._volumes.recall_storage(local)
         # A member that was not heard may know of an `rm --volumes` from before the data here was made.
         is_sure = self._heard >= self._membership.members.keys()
         self._volumes.reset_marks(list(filter(self._may_have_data, self._instances)), is_sure=is_sure)

@@ -152,7 +152,7 @@ class Run:
         self._back_off(why, now)
 
     def could_not_start(self, error: str, now: float, *, is_failure: bool) -> None:
-        """A failed pull is no failure: it says nothing about the container."""
+        """A failed pull is no failure, nor is lost data: they say nothing about the container."""
         self.failed_starts += 1
         if is_failure:
             self.failures, self.last_failure = self.failures + 1, error[:MAX_DETAIL]

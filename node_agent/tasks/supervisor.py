@@ -33,6 +33,7 @@ from node_agent.tasks.lifecycle import Run
 from node_agent.tasks.observer import Observer, WantedContainer
 from node_agent.tasks.starter import PROGRESS_EVERY_S, Starter, SupplyStep
 from node_agent.tasks.stop_order import StopOrder
+from node_agent.volumes.checks import LostDataError
 from node_agent.volumes.manager import VolumeManager
 
 BOOTS = Table("boots", StoredNumber)
@@ -326,7 +327,7 @@ class Supervisor:
                 if not run or (is_failure and isinstance(error, StoreError)) or await self._engine.is_down():
                     await sleep(self._timing.engine_grace_s / 10)
                 else:
-                    self._failed(key, run, str(error), is_failure)
+                    self._failed(key, run, str(error), is_failure and not isinstance(error, LostDataError))
 
         def finished(_: object) -> None:
             self._busy.discard(key)

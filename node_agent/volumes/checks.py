@@ -17,6 +17,10 @@ from node_agent.volumes.storage import Lifetime, Storage, missing, storage_of
 from node_agent.volumes.storage_history import StorageHistory
 
 
+class LostDataError(EngineError):
+    """No version of the service would start here."""
+
+
 @dataclass(eq=False, repr=False)
 class VolumeChecks:
     _me: str
@@ -56,7 +60,7 @@ class VolumeChecks:
                 raise EngineError(f"{storage} is missing on {me}; create it")
             replica = f" --replica {key.replica}" if group.replicas > 1 else ""
             accept = f"`fogorch move {key.stack} {key.service}{replica} --to {me} --allow-empty`"
-            raise EngineError(f"{storage} is missing on {me}; restore it, or start afresh with {accept}")
+            raise LostDataError(f"{storage} is missing on {me}; restore it, or start afresh with {accept}")
 
     async def warn_of_old_data(self, local: LocalTask, key: ContainerKey) -> None:
         """Roaming work may return to a node that it has left, and find its old data there."""

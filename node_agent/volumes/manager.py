@@ -101,6 +101,14 @@ class VolumeManager:
         for stack in stacks if is_sure else ():
             self._made_under[stack] = StoredNumber(self._instances[stack].request.purge)
 
+    def recall_storage(self, local: LocalTask) -> None:
+        """After a loss of state, a global service that has run here must still find its data."""
+        runtime, group, generation = self._engine.runtime, local.group, self._checks.generation(local)
+        for key, status in zip(keys_of(local.task.slot, group), local.task.services, strict=True):
+            if group.everywhere and status.has_started:
+                for storage in storage_of(runtime, key, group, group.service(key.service).image_volumes):
+                    self._history.add(key, replace(storage, generation=generation))
+
     async def purge(self, stack: str) -> None:
         """Deletes the stack's data. The stack must have no container here."""
         # If this fails, another disk has the request, and this one may be full of the very data.

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fogorch.spec.stack import Group, OnLoss
+from node_agent.store.tables import LOSSES
 from sim.checks.containers import Containers, Run
 from sim.checks.users import Move, Users, Version
 from sim.checks.violations import Report, ViolationError
@@ -65,7 +66,6 @@ class Data:
         self._volumes: dict[str, set[str]] = defaultdict(set)
         self._supplied: set[tuple[str, str]] = set()
         """The volumes that an operator has put on a node, until they are first used."""
-        self._remade_at: dict[tuple[str, str], float] = {}
         self._used: set[tuple[Move, Item]] = set()
         containers.on_start.append(self._check_start)
 
@@ -89,6 +89,11 @@ class Data:
         """A node that has lost its state cannot tell how old its data is, and so must keep it."""
         for copy in self._copies[machine.name].values():
             copy.spared = self._deletions(copy.item.stack)
+
+    def spare_while_recovering(self, machine: Machine) -> None:
+        """Nor can it tell whether a deletion that it hears of then came before its data."""
+        if machine.store.table(LOSSES):
+            self.spare(machine)
 
     def leftovers(self, machine: Machine, version: Version) -> Iterator[Copy]:
         """Yields the copies that should have been deleted by a user who knew of all earlier deletions."""
@@ -129,12 +134,6 @@ class Data:
             if _is_for(copy, version.stack.name, group, replica)
         )
 
-    def has_gone(self, stack: str, group: str, since: float) -> bool:
-        """Whether any node has, at some time since then, lacked data that it once had."""
-        copies = (copy for by_item in self._copies.values() for copy in by_item.values())
-        is_gone = any((copy.item.stack, copy.group) == (stack, group) and not copy.exists for copy in copies)
-        return is_gone or self._remade_at.get((stack, group), -math.inf) >= since
-
     def _deletions(self, stack: str) -> frozenset[Version]:
         return frozenset(v for v in self._users.versions[stack].values() if v in v.deletions)
 
@@ -153,8 +152,6 @@ class Data:
             if old and old.exists and (item.is_volume or deletions <= old.deletions):
                 copy = old
             else:
-                if old and not old.exists:
-                    self._remade_at[stack, group.name] = self._world.now
                 spared = self._deletions(stack) if machine.store.is_full else deletions
                 copy = self._copies[run.node][item] = Copy(item, machine, group.name, deletions, spared, run)
             last = self._latest.get((item, copy.deletions))

@@ -10,7 +10,6 @@ from itertools import dropwhile, pairwise, takewhile
 from fogorch.spec.stack import Group, OnFailure, Service
 from node_agent.runtime.interface import ContainerKey
 from sim.checks.containers import Build, Containers, Run
-from sim.checks.data import Data
 from sim.checks.outages import Outages
 from sim.checks.statements import Statements
 from sim.checks.users import Users, Version
@@ -44,7 +43,6 @@ class Versions:
         world: World,
         users: Users,
         containers: Containers,
-        data: Data,
         outages: Outages,
         statements: Statements,
         report: Report,
@@ -52,7 +50,6 @@ class Versions:
         self._world = world
         self._users = users
         self._containers = containers
-        self._data = data
         self._outages = outages
         self._statements = statements
         self._report = report
@@ -96,7 +93,7 @@ class Versions:
             is_proven = pace.on_failure is OnFailure.ROLLBACK and zone in passed
             if host in failed or (zone in {each.identity.zone for each in failed} and not is_proven):
                 return True
-        return self._data.has_gone(version.stack.name, group.name, version.sent_at)
+        return False
 
     def fallbacks(self, version: Version, group: Group) -> Iterator[Group]:
         """The specs that can count as the last that worked, newest first."""
@@ -165,7 +162,7 @@ class Versions:
                 or any(port.clashes_with(own) for port in taken for own in service.ports)
             ):
                 return True
-        return self._data.has_gone(version.stack.name, group.name, version.sent_at)
+        return False
 
     def _note_version(self, version: Version) -> None:
         if not (parent := version.parent):

@@ -308,3 +308,19 @@ def test_a_container_of_a_forgotten_version_takes_no_room_from_one_that_is_curre
     zone.client().remove("other")
     zone.settle()
     assert [launch.service.image for launch in zone.launches("app")] == ["app:13"]
+
+
+def test_a_global_service_does_not_start_empty_where_both_state_and_volume_are_lost(make_zone):
+    zone = make_zone("abc")
+    zone.client().wait(zone.deploy("shop", group_of_one("log", everywhere=True, has_data=True)))
+    zone.run_for(5)
+    machine = zone.machines["c"]
+    machine.kill_agent()
+    machine.engine.containers.clear()
+    machine.engine.volumes.clear()
+    machine.store.damage({})
+    zone.start("c")
+    zone.run_for(60)
+    (task,) = (task for task in zone.client().tasks("shop") if task.node == "c")
+    assert "is missing on c" in task.detail
+    assert not machine.engine.volumes

@@ -115,3 +115,15 @@ def test_a_home_that_has_lost_its_uplink_does_not_blame_the_image():
         fleet.machines["a1"].engine.unpullable.clear()
         fleet.run_for(200)
         assert images(fleet) == ["app:2"] * 4
+
+
+def test_a_host_that_has_lost_its_data_does_not_roll_the_others_back(make_zone):
+    zone = make_zone("abc")
+    serve(zone, group_of_one("web", everywhere=True, has_data=True))
+    zone.machines["a"].engine.containers.clear()
+    zone.machines["a"].engine.volumes.clear()
+    zone.machines["a"].kill_agent()
+    zone.start("a")
+    zone.deploy("shop", group_of_one("web", everywhere=True, has_data=True, image="app:2"))
+    zone.run_for(300)
+    assert (images(zone), zone.events("rolled-back")) == (["app:2"] * 2, [])
