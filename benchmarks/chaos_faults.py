@@ -156,17 +156,15 @@ class Faults:
     @contextlib.contextmanager
     def restore(self, rng: Random) -> Iterator[object]:
         """The backup is out of date by then. Either command may fail, as the other faults go on."""
-        file, host = (
-            self._cluster.site.home / f"{rng.getrandbits(32)}.backup",
-            rng.choice(self._cluster.hosts),
-        )
+        file = self._cluster.site.home / f"{rng.getrandbits(32)}.backup"
         with contextlib.suppress(TimeoutExpired):
-            self._cluster.run("backup", file, "--via", f"{host.ip}:7400", check=False)
+            self._cluster.run("backup", file, check=False)
         time.sleep(_AWAY_S)
-        yield host.name
+        yield file.name
         with contextlib.suppress(TimeoutExpired):
-            done = self._cluster.run("restore", file, "--via", f"{host.ip}:7400", check=False)
+            done = self._cluster.run("restore", file, check=False)
             self.restores += not done.returncode
+            print(done.stderr, end="", flush=True)
 
     @contextlib.contextmanager
     def slow_link(self, rng: Random) -> Iterator[object]:
