@@ -113,14 +113,14 @@ def _restore_blobs(records: RecordClient, backup: Backup, path: Path) -> tuple[i
     """Returns how many there were, and the gaps. What only a past version names is no gap."""
     requests = _requests(records, list(backup.pages)).values()
     needed = {name for entry in requests for name in _key_names(entry.record)}
-    blobs, gaps, keys, key_client = set[str](), [], dict[Audience, dict[str, bytes]](), KeyClient(records)
+    uploads, key_client = blob_transfers.Uploads(records.connection), KeyClient(records)
+    gaps, keys = [], dict[Audience, dict[str, bytes]]()
     with backup.chunks(path) as read:
         for each in backup.keys:
             keys.setdefault(each.audience, {})[each.name] = each.key
             try:
-                if root_of(each.name) and each.name not in blobs:
-                    blob_transfers.upload(records.connection, each.audience, each.name, read, lambda _: None)
-                    blobs.add(each.name)
+                if root_of(each.name) and each.name not in uploads.copies:
+                    uploads.add(each.audience, each.name, read)
             except FogorchError as error:
                 gaps += [f"{each.audience.stack}: {error}"] if each.name in needed else []
     for audience, its_keys in keys.items():
@@ -128,7 +128,7 @@ def _restore_blobs(records: RecordClient, backup: Backup, path: Path) -> tuple[i
             key_client.hand_over(audience, its_keys)
         except FogorchError as error:
             gaps += [f"{audience.stack}: {error}"] if needed & its_keys.keys() else []
-    return len(blobs), gaps
+    return len(uploads.copies), gaps
 
 
 def _key_names(request: Request) -> set[str]:

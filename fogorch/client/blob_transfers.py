@@ -27,29 +27,62 @@ from fogorch.rpc import calls
 _PATIENCE_S = 600.0
 """How long a transfer that has begun waits for a link that has gone."""
 _SAME_NODE_S = 60.0
+_RENEW_EVERY_S = 600.0
 _RETRY_S = 0.5
 _SOURCES = 3
+
+
+class Uploads:
+    """The blobs of one change. Nodes collect what no request names, so it keeps those that are done alive."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.copies: dict[str, int] = {}
+        """How many nodes have each blob."""
+        self._connection = connection
+        self._done: list[tuple[Audience, str, Read]] = []
+        self._renewed_at = connection.wall()  # Unlike the monotonic clock, it runs while a laptop sleeps.
+
+    def add(
+        self, audience: Audience, name: str, read: Read, on_progress: Callable[[int], None] = lambda _: None
+    ) -> None:
+        def tell(done_bytes: int) -> None:
+            on_progress(done_bytes)
+            if abs(self._connection.wall() - self._renewed_at) > _RENEW_EVERY_S:
+                self._renew()
+
+        self.copies[name] = upload(self._connection, audience, name, read, tell)
+        self._done.append((audience, name, read))
+
+    def _renew(self) -> None:
+        for audience, name, read in self._done:
+            self.copies[name] = upload(self._connection, audience, name, read, lambda _: None)
+        self._renewed_at = self._connection.wall()
 
 
 def upload(
     connection: Connection, audience: Audience, name: str, read: Read, on_progress: Callable[[int], None]
 ) -> int:
-    """Sends the stack's home what it lacks, and returns the number of copies. Progress is in bytes."""
+    """Sends the stack's home what it lacks, and returns the number of copies. Progress is in bytes.
+
+    It waits for a second copy, for as long as one is coming along.
+    """
     read, pacer = lru_cache(maxsize=1)(read), Pacer()
     root = ChunkRange(root_of(name), 0, len(read(root_of(name))))
     is_small = root.length <= pacer.piece_bytes and not children_of(read(root.digest))
     wanted, node, done_bytes, answered_at = [root] if is_small else [], "", 0, None
+    failures, copied_bytes, copied_at = dict[str, StoreError](), -1, 0.0
     while True:
         ranges, asked_at = pacer.take_piece(wanted), connection.now()
         pieces = tuple(_piece(read(each.digest), each) for each in ranges)
         try:
             status = connection.call(
-                calls.UPLOAD_CHUNKS, ChunkUpload(audience, name, pieces, not wanted, node)
+                calls.UPLOAD_CHUNKS, ChunkUpload(audience, name, pieces, not wanted, node, tuple(failures))
             )
-        except StoreError:
+        except StoreError as error:
             if not node:
-                raise
-            wanted, node = [], ""
+                causes = (f"{each}: {failure}" for each, failure in failures.items())
+                raise StoreError("; ".join([str(error), *causes])) from None
+            failures[node], wanted, node = error, [], ""
             continue
         except UnreachableError:
             if answered_at is None or connection.now() > answered_at + _PATIENCE_S:
@@ -60,11 +93,15 @@ def upload(
             continue
         node, answered_at, size_bytes = status.node, connection.now(), sum(each.length for each in ranges)
         done_bytes = done_bytes + size_bytes if wanted else status.done_bytes
+        _pace(connection, pacer, size_bytes, asked_at, status.pause_s, status.queue_s)
         on_progress(done_bytes)
         if status.is_complete:
-            return status.copies
-        _pace(connection, pacer, size_bytes, asked_at, status.pause_s, status.queue_s)
-        if not wanted:
+            if status.copying and max(status.copying) > copied_bytes:
+                copied_bytes, copied_at = max(status.copying), answered_at
+            if status.copies > 1 or not status.copying or answered_at > copied_at + _SAME_NODE_S:
+                return status.copies
+            wanted = []
+        elif not wanted:
             wanted = list(status.missing_with(root.length))
 
 

@@ -123,27 +123,22 @@ class Deployment:
     def submit(self, on_progress: Callable[[int, int], None], *, now: bool) -> Receipt:
         self._sealer.upload(on_progress)
         signed, was_plain = self._signed_last, self._signed_last != self._last
+        if signed.counter > 1 and (was_plain or not signed.last_deploy):
+            self._seal_history()  # It goes first, so that a failure leaves it to the next deploy.
         receipt = self._change.submit(
             self._draft, ChangeKind.DEPLOY, is_deploy=True, anyway=was_plain, now=now
         )
         if not receipt.changed:
             self._sealer.hand_over(self._draft.stack)
-        if signed.counter > 1 and (was_plain or signed.deleted or not signed.protocol):
-            self._seal_history()
         return replace(receipt, warnings=(*self._warnings, *self._sealer.warnings, *receipt.warnings))
 
     def _seal_history(self) -> None:
         """The past versions of release 0.1.0 mostly have the same passwords as the present one."""
         records, name = self._records, self._last.stack.name
-        try:
-            for entry in records.find_all(PastVersion, past_version_keys(name), self._last.home):
-                if any(map(is_plain, entry.record.stack.services.values())):
-                    sealed = replace(entry.record, stack=self._sealer.sealed_past(entry.record.stack))
-                    records.submit([records.sign(sealed)])
-        except FogorchError as error:
-            self._warnings.append(
-                f"the history of {name} still has an environment that any node can read: {error}"
-            )
+        for entry in records.find_all(PastVersion, past_version_keys(name), self._last.home):
+            if any(map(is_plain, entry.record.stack.services.values())):
+                sealed = replace(entry.record, stack=self._sealer.sealed_past(entry.record.stack))
+                records.submit([records.sign(sealed)])
 
 
 def _asks_for_copies(service: Mapping[str, Any]) -> bool:

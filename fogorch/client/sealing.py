@@ -108,14 +108,16 @@ class Sealer:
 
     def upload(self, on_progress: Callable[[int, int], None]) -> None:
         total_bytes, before = sum(tree.root.tree_bytes for _, tree in self._trees.values()), 0
+        uploads = blob_transfers.Uploads(self._records.connection)
         for name, (audience, tree) in self._trees.items():
 
             def tell(done_bytes: int, before: int = before) -> None:
                 on_progress(before + done_bytes, total_bytes)
 
-            if blob_transfers.upload(self._records.connection, audience, name, tree.read, tell) == 1:
-                self._warn("only one node holds some of the files and secrets; deploy again if it is lost")
+            uploads.add(audience, name, tree.read, tell)
             before += tree.root.tree_bytes
+        if 1 in uploads.copies.values():
+            self._warn("only one node holds some of the files and secrets; deploy again if it is lost")
 
     def hand_over(self, stack: Stack) -> None:
         """For a deploy that changes nothing. All nodes that the request has keys for may be gone by now."""

@@ -80,10 +80,10 @@ class BlobQuery:
 class BlobStatus:
     """How much of a blob `node` has. It knows no sizes until it has the root.
 
-    A node that `has_others` of the same stack may have most of this one's chunks. A fetch that `is_stalled`
-    waits for a zone that is silent. `queue_s` is how long a piece may hold up a link. In the answer to an
-    upload, `missing` is what to send next, after `pause_s`, and `copies` counts the nodes that have the blob
-    or are fetching it.
+    A node that `has_others` of the same stack may have most of this one's chunks. It `is_stalled` if a node
+    or a zone that may have the blob is silent. `queue_s` is how long a piece may hold up a link. In the
+    answer to an upload, `missing` is what to send next, after `pause_s`. `copies` counts the nodes that have
+    all of the blob, and `copying` has the bytes of each that is still fetching it.
     """
 
     node: str
@@ -97,6 +97,7 @@ class BlobStatus:
     missing: tuple[ChunkRange, ...] = ()
     pause_s: float = 0.0
     copies: int = 0
+    copying: tuple[int, ...] = ()
 
     def missing_with(self, root_bytes: int) -> Iterator[ChunkRange]:
         """Yields what is `missing`, given the size of the root."""
@@ -132,7 +133,7 @@ class ChunkReply:
 
 @dataclass(frozen=True, slots=True)
 class ChunkUpload:
-    """It goes to `node` in the stack's home, which chooses one if that is empty.
+    """It goes to `node` in the stack's home, which chooses one that has not `failed` if that is empty.
 
     The answer says what is missing only if the upload `is_last` of what was missing before.
     """
@@ -142,6 +143,7 @@ class ChunkUpload:
     pieces: tuple[ChunkPiece, ...] = ()
     is_last: bool = True
     node: str = ""
+    failed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

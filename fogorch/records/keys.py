@@ -52,10 +52,14 @@ class KeyQuery:
 
 @dataclass(frozen=True, slots=True)
 class KeyReply:
-    """Each of `sealed` is one node's `BlobKeys`. Together they have the keys of `names`, and maybe halves."""
+    """Each of `sealed` is one node's `BlobKeys`. Together they have the keys of `names`, and maybe halves.
+
+    It `is_partial` if a node that may have more was silent.
+    """
 
     sealed: tuple[bytes, ...] = ()
     names: tuple[str, ...] = ()
+    is_partial: bool = False
 
 
 @dataclass(frozen=True, slots=True)

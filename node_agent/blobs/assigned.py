@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from fogorch.records.assignments import ZoneAssignment
-from fogorch.records.bindings import Binding
+from fogorch.records.bindings import Binding, Stage
 from fogorch.records.requests import Request
 from fogorch.spec.stack import Group
 from node_agent.store.instances import Instance
@@ -16,7 +16,7 @@ def assigned_to(
     if zone == request.home:
         return list(request.specs)
     slots = {slot.group for slot in assignment.slots if zone in (slot.zone, slot.former)}
-    claims = {binding.claim for binding in bindings if binding.zone == zone}
+    claims = {each.claim for each in bindings if each.zone == zone and each.stage is not Stage.RELEASED}
     names = {
         group.name
         for group in request.specs

@@ -51,15 +51,16 @@ class Holders:
         return is_concerned and self._me in self.in_turn(audience)[:BLOB_COPIES]
 
     async def survey(self, query: BlobQuery, *, widely: bool) -> list[BlobStatus]:
-        """Returns what the likely nodes have of a blob, the most first. `widely`, it may ask the rest too."""
+        """Returns what the likely nodes have of a blob, the most first.
+
+        `widely`, it may ask the rest too, and then each node that is silent counts as stalled.
+        """
         likely = {self._me, *self.in_turn(query.audience)[:BLOB_COPIES], *self._membership.gateways[:2]}
         found, _ = await self._peers.ask_each(likely, calls.READ_BLOB_STATUS, query)
         if widely and not any(status.is_complete for status in found.values()):
-            found |= (
-                await self._peers.ask_each(
-                    {*self._membership.present} - likely, calls.READ_BLOB_STATUS, query
-                )
-            )[0]
+            rest = self._membership.members.keys() - found.keys()
+            more, silent = await self._peers.ask_each(rest, calls.READ_BLOB_STATUS, query)
+            found |= more | {node: BlobStatus(node, is_stalled=True) for node in silent}
         statuses = [status for node, status in found.items() if status.node == node]
         self._rng.shuffle(statuses)  # So that a node which sends forgeries is not asked every time.
         return sorted(statuses, key=lambda s: (s.is_complete, s.done_bytes, s.has_others), reverse=True)

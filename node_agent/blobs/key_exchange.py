@@ -51,7 +51,7 @@ class KeyExchange:
     _keys: KeyStore
 
     async def fetch(self, audience: Audience, names: Sequence[str]) -> None:
-        """Asks this zone first. Raises `UnreachableError` if keys are lacking and a zone was silent."""
+        """Asks this zone first. Raises `UnreachableError` if keys are lacking and anyone was silent."""
         stack, zone = audience.stack, self._records.zone
         instance = self._records.instances.get(stack)
         boxes = instance.stack.key_boxes if instance else ()
@@ -68,12 +68,15 @@ class KeyExchange:
             except FogorchError as error:
                 silence = error if isinstance(error, UnreachableError) else silence
                 continue
+            if reply.is_partial:
+                silence = silence or UnreachableError(
+                    "nodes that may have the key do not answer; if those are gone, deploy it again"
+                )
             gathered = KeyReply((*gathered.sealed, *reply.sealed), lacking)
             self._keys.add(audience, keys_in(gathered, boxes, self._keyring.credentials.key))
         if not all(self._keys.has(stack, name) for name in names):
             raise silence or NotFoundError(
-                "no node that answers has the key to its environment, files or secrets; "
-                "if those nodes are gone, deploy it again"
+                "no node has the key to its environment, files or secrets; deploy it again"
             )
 
     async def on_find(self, caller: str, query: KeyQuery) -> KeyReply:
@@ -91,7 +94,8 @@ class KeyExchange:
             if rest.names:
                 replies += (await self._peers.try_each(wave, calls.READ_KEYS, rest)).values()
         names = dict.fromkeys(name for each in replies for name in each.names)
-        return KeyReply(tuple(sealed for each in replies for sealed in each.sealed), tuple(names))
+        is_partial = len(replies) < len(members) and not names.keys() >= {*query.names}
+        return KeyReply(tuple(part for each in replies for part in each.sealed), tuple(names), is_partial)
 
     async def on_read(self, caller: str, query: KeyQuery) -> KeyReply:
         request, own = self._newest(Request, request_key(query.stack), query), self._keyring.credentials.key
@@ -128,20 +132,25 @@ class KeyExchange:
         reader = self._records.verify_as(NodeRecord, query.reader)
         if not request:
             return set(), ()
-        instance = self._records.instances.get(query.stack)
-        bindings = (*(instance.bindings.values() if instance else ()), *self._shown(Binding, query))
         assignment = self._newest(ZoneAssignment, assignment_key(query.stack, request.home), query)
         assigned = assigned_to(
             reader.author.zone,
             request,
             assignment or ZoneAssignment(query.stack, request.home),
-            (entry.record for entry in bindings if entry.record.stack == query.stack),
+            self._bindings(query, request),
         )
         labels = self._newest(NodeLabels, labels_key(reader.author.name), query)
         facts = facts_of(reader.record, with_labels(reader.author, *filter(None, [labels])))
         groups = (group for group in assigned if not check_facts(facts, group.constraints))
         names = {name for group in groups for name in group.key_names}.intersection(query.names)
         return names, [box for box in boxes if not check_facts(facts, box.constraints)]
+
+    def _bindings(self, query: KeyQuery, request: Request) -> list[Binding]:
+        """Returns the newest binding of each claim, of this node's and those among the proofs."""
+        instance = self._records.instances.get(query.stack)
+        entries = (*(instance.bindings.values() if instance else ()), *self._shown(Binding, query))
+        known = (entry.record.after(request.purge) for entry in entries if entry.record.stack == query.stack)
+        return [*{each.key: each for each in sorted(known, key=lambda each: each.version)}.values()]
 
     def _newest(self, kind: type[R], key: str, query: KeyQuery) -> R | None:
         """Returns this node's record with that key or the one among the proofs, whichever is newer."""

@@ -1,12 +1,14 @@
 """Gets what a failover would need ahead of time, and deletes what no version names any more.
 
 In a zone that has been given a group, every node that may run it fetches its keys, and three fetch its blobs.
+The home also keeps three copies of the blobs that a rollback would need.
 A blob arrives before the request that names it, and some nodes never hear of that request. So only a stack's
 removal deletes its blobs and keys at once. Any other has to go unneeded for an hour, by the word of its home.
 """
 
 import asyncio
 import math
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -81,7 +83,7 @@ class BlobReplication:
         stack = new.record.stack
         if stack.name in self._stacks and new.record.deleted:
             self._stacks[stack.name].removed_at = self._clock.now()
-        if stack.name in self._stacks or any(group.key_names for group in new.record.specs):
+        if stack.name in self._stacks or stack.secret or any(group.key_names for group in new.record.specs):
             self.mark(stack.name)
 
     def on_decision(self, old: object, new: Verified[ZoneAssignment] | Verified[Binding]) -> None:
@@ -108,18 +110,15 @@ class BlobReplication:
         upkeep.task = self._routines.spawn(self._tend(stack, upkeep))
 
     async def on_list(self, caller: str, query: Query) -> BlobNames:
-        instance = self._instances.get(query.stack)
-        if not instance or instance.request.deleted:
-            return BlobNames(())
-        past = filter(None, (self._records.get(PastVersion, key) for key in past_version_keys(query.stack)))
-        groups = (*instance.request.specs, *(g for entry in past for g in entry.record.stack.groups))
-        return BlobNames(tuple(dict.fromkeys(name for group in groups for name in group.key_names)))
+        return BlobNames(tuple(sorted(self._current(query.stack))))
 
     async def _tend(self, stack: str, upkeep: _Upkeep) -> None:
         await asyncio.sleep(4 * self._timing.gossip_interval_s)  # Until then, peers may lack the request.
         async with asyncio.TaskGroup() as jobs:
-            for job in (self._fetch_keys(stack), self._fetch_copies(stack), self._collect(stack, upkeep)):
-                jobs.create_task(job)
+            jobs.create_task(self._fetch_keys(stack))
+            jobs.create_task(self._fetch_copies(stack, self._assigned, self._transfers.copy))
+            jobs.create_task(self._fetch_copies(stack, self._past_groups, self._transfers.try_copy))
+            jobs.create_task(self._collect(stack, upkeep))
         del self._stacks[stack]
         if self._homes(stack):
             self.mark(stack)
@@ -142,17 +141,22 @@ class BlobReplication:
                 lacking.setdefault(audience, []).extend(names)
         return lacking
 
-    async def _fetch_copies(self, stack: str) -> None:
+    async def _fetch_copies(
+        self,
+        stack: str,
+        groups_of: Callable[[str], list[Group]],
+        copy: Callable[[str, Audience], Awaitable[None]],
+    ) -> None:
         await asyncio.sleep(2 * self._timing.retry_s)
-        while lacking := self._lacking_copies(stack):
+        while lacking := self._lacking_copies(stack, groups_of(stack)):
             for name, audience in lacking.items():
                 with suppress(FogorchError):
-                    await self._transfers.copy(name, audience)
-            if self._lacking_copies(stack):
+                    await copy(name, audience)
+            if self._lacking_copies(stack, groups_of(stack)):
                 await asyncio.sleep(_ROUND_S)
 
-    def _lacking_copies(self, stack: str) -> dict[str, Audience]:
-        audiences = ((name, self._audience(stack, g)) for g in self._assigned(stack) for name in g.blobs)
+    def _lacking_copies(self, stack: str, groups: list[Group]) -> dict[str, Audience]:
+        audiences = ((name, self._audience(stack, group)) for group in groups for name in group.blobs)
         lacking = ((name, each) for name, each in audiences if not self._blob_store.has(stack, name))
         return {name: audience for name, audience in lacking if self._holders.is_keeper(audience)}
 
@@ -197,10 +201,20 @@ class BlobReplication:
         return Audience(stack, self._instances[stack].home, group.constraints)
 
     def _current(self, stack: str) -> set[str]:
-        """What the stack's request names, if this zone is kept up to date about it."""
+        """What the request names, if this zone is kept up to date about it, and in the home the history."""
         instance = self._instances.get(stack)
         groups = instance.request.specs if instance and instance.takes_part else ()
-        return {name for group in groups for name in group.key_names}
+        return {name for group in (*groups, *self._past_groups(stack)) for name in group.key_names}
+
+    def _past_groups(self, stack: str) -> list[Group]:
+        """Those of the versions since the last `rm`, if this zone is the home."""
+        instance = self._instances.get(stack)
+        if not instance or not instance.is_home or instance.request.deleted:
+            return []
+        entries = (self._records.get(PastVersion, key) for key in past_version_keys(stack))
+        past = [entry.record for entry in entries if entry]
+        removed = max((each.counter for each in past if each.deleted), default=0)
+        return [group for each in past if each.counter > removed for group in each.stack.groups]
 
     def _homes(self, stack: str) -> dict[str, str]:
         """Returns the stack's home for each blob and key of it that this node holds."""

@@ -30,7 +30,9 @@ class BlobService:
     _blob_store: BlobStore
 
     async def on_locate(self, caller: str, query: BlobQuery) -> BlobStatus:
-        return next(iter(await self._holders.survey(query, widely=True)), BlobStatus(self._me))
+        found = await self._holders.survey(query, widely=True)
+        best = next(iter(found), BlobStatus(self._me))
+        return replace(best, is_stalled=any(status.is_stalled for status in found))
 
     async def on_download(self, caller: str, query: ChunkQuery) -> ChunkReply:
         asked_at = self._clock.now()
@@ -50,8 +52,9 @@ class BlobService:
             status = await self._peers.call(upload.node, calls.STORE_CHUNKS, upload)
         else:
             status = await self._store_anywhere(upload)
-        copies = await self._spread(upload, status.node) if status.is_complete else 0
-        return replace(status, pause_s=pause_s, copies=copies)
+        kept = await self._spread(upload, status) if status.is_complete else []
+        copying = tuple(each.done_bytes for each in kept if not each.is_complete)
+        return replace(status, pause_s=pause_s, copies=len(kept) - len(copying), copying=copying)
 
     async def on_store(self, caller: str, upload: ChunkUpload) -> BlobStatus:
         audience, blob_store = upload.audience, self._blob_store
@@ -72,23 +75,22 @@ class BlobService:
         """Prefers the node that has most of the blob or of an earlier version, and then this one."""
         found = await self._holders.survey(BlobQuery(upload.audience, upload.name), widely=False)
         found.sort(key=lambda s: (s.done_bytes, s.has_others, s.node == self._me), reverse=True)
+        nodes = dict.fromkeys([*(status.node for status in found), *self._holders.in_turn(upload.audience)])
         failure = None
-        for node in dict.fromkeys(
-            [*(status.node for status in found), *self._holders.in_turn(upload.audience)]
-        ):
+        for node in (node for node in nodes if node not in upload.failed):
             try:
                 return await self._peers.call(node, calls.STORE_CHUNKS, upload)
             except FogorchError as error:
                 failure = failure or error
-        raise StoreError(f"no node of zone {self._zone} could store the stack's files and secrets: {failure}")
+        cause = f": {failure}" if failure else ""
+        raise StoreError(f"no node of zone {self._zone} could store the stack's files and secrets{cause}")
 
-    async def _spread(self, upload: ChunkUpload, holder: str) -> int:
-        """Returns the number of copies. A further node is asked only in place of one that cannot keep one."""
-        nodes, keepers = self._holders.in_turn(upload.audience), set[str]()
-        while nodes and len(keepers) < BLOB_COPIES:
-            wave, nodes = nodes[: BLOB_COPIES - len(keepers)], nodes[BLOB_COPIES - len(keepers) :]
-            replies = await self._peers.try_each(
-                wave, calls.FETCH_BLOB, BlobQuery(upload.audience, upload.name)
-            )
-            keepers |= {node for node, status in replies.items() if not status.is_stalled}
-        return len(keepers | {holder})
+    async def _spread(self, upload: ChunkUpload, first: BlobStatus) -> list[BlobStatus]:
+        """Returns the status of each copy. A further node is asked only in place of one that keeps none."""
+        nodes = [node for node in self._holders.in_turn(upload.audience) if node not in upload.failed]
+        query, kept = BlobQuery(upload.audience, upload.name), dict[str, BlobStatus]()
+        while nodes and (lacking := BLOB_COPIES - len(kept)):
+            wave, nodes = nodes[:lacking], nodes[lacking:]
+            replies = await self._peers.try_each(wave, calls.FETCH_BLOB, query)
+            kept |= {node: status for node, status in replies.items() if not status.is_stalled}
+        return [*(kept | {first.node: first}).values()]

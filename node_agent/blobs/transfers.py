@@ -1,7 +1,7 @@
 """Fetches blobs: from this zone if it has them, and otherwise through its gateway, which fetches for all.
 
 A node copies from the gateway what that has so far, so the loss of either loses nothing. Each chunk is
-checked and stored as it comes. A fetch has no deadline: it waits out a silent zone and a full disk, and gives
+checked and stored as it comes. A fetch has no deadline: it waits out a silent node and a full disk, and gives
 up only when all who could have the blob say that they do not.
 """
 
@@ -13,11 +13,7 @@ from functools import partial
 
 from fogorch.blobs.keys import root_of
 from fogorch.errors import FogorchError, NotFoundError, StoreError, UnreachableError
-from fogorch.records.blobs import (
-    Audience,
-    BlobQuery,
-    BlobStatus,
-)
+from fogorch.records.blobs import Audience, BlobQuery, BlobStatus
 from fogorch.rpc import calls
 from node_agent.blobs.holders import Holders
 from node_agent.blobs.key_exchange import KeyExchange
@@ -36,8 +32,9 @@ _NEAR_SOURCES = 3
 _FOLLOWERS_ASKED = 4
 _TRIES = 4
 _PROGRESS_EVERY_S = 10.0
-_LONGEST_PAUSE, _UNWANTED_AFTER = 1, 30
-"""These two are multiples of `Timing.retry_s`."""
+_LONGEST_PAUSE, _LONGEST_PAUSE_FOR_KEY, _UNWANTED_AFTER = 1, 10, 30
+"""These are multiples of `Timing.retry_s`. A question about a key goes to many nodes, and may be large."""
+_SILENT_NODES = "nodes that may have it do not answer; if those are gone, deploy it again"
 
 Progress = Callable[[str], None]
 
@@ -102,22 +99,26 @@ class BlobTransfers:
         """Returns once this node can open the blob, or the environment, of that name."""
         if root_of(name):
             await self.copy(name, audience, progress)
-        await self._persist(partial(self._key_exchange.fetch, audience, [name]), progress)
+        fetch_key = partial(self._key_exchange.fetch, audience, [name])
+        await self._persist(fetch_key, progress, _LONGEST_PAUSE_FOR_KEY)
 
     async def copy(self, name: str, audience: Audience, progress: Progress = lambda _: None) -> None:
         """Returns once this node has the blob's chunks."""
+        meter = _ProgressMeter(self._clock, progress)
+        attempt = partial(self.try_copy, name, audience, meter.note)
+        await self._persist(attempt, meter.note_obstacle, _LONGEST_PAUSE)
+
+    async def try_copy(
+        self, name: str, audience: Audience, note: Callable[[BlobStatus], None] = lambda _: None
+    ) -> None:
+        """Like `copy`, but it raises at the first obstacle."""
         zones = [audience.home]
         if instance := self._instances.get(audience.stack):
             zones += (*instance.request.blob_zones, *instance.assignment.followers[:_FOLLOWERS_ASKED])
         sources = tuple(zone for zone in dict.fromkeys(zones) if zone != self._instances.zone)
         query = BlobQuery(audience, name, sources=sources)
-        meter = _ProgressMeter(self._clock, progress)
-
-        async def attempt() -> None:
-            while not self._blob_store.has(audience.stack, name):
-                meter.note(await self._join(query, is_fetcher=False))
-
-        await self._persist(attempt, meter.note_obstacle)
+        while not self._blob_store.has(audience.stack, name):
+            note(await self._join(query, is_fetcher=False))
 
     async def on_fetch(self, caller: str, query: BlobQuery) -> BlobStatus:
         try:
@@ -125,7 +126,7 @@ class BlobTransfers:
         except UnreachableError:
             return replace(await self._blob_store.on_status(caller, query), is_stalled=True)
 
-    async def _persist(self, attempt: Callable[[], Awaitable[None]], tell: Progress) -> None:
+    async def _persist(self, attempt: Callable[[], Awaitable[None]], tell: Progress, longest: int) -> None:
         tries = refusals = 0
         while True:
             try:
@@ -136,7 +137,7 @@ class BlobTransfers:
                 if (refusals := refusals + 1) == _TRIES:
                     raise
             tries += 1
-            await sleep(min(tries / 4, _LONGEST_PAUSE) * self._timing.retry_s)
+            await sleep(min(tries / 4, longest) * self._timing.retry_s)
 
     async def _join(self, query: BlobQuery, *, is_fetcher: bool) -> BlobStatus:
         """Begins a transfer unless one is under way, waits for it a moment, and raises if it has failed."""
@@ -178,18 +179,18 @@ class BlobTransfers:
         await self._blob_store.put(query.audience.stack, (), pull.status.total_bytes)  # Is there room?
         fetchers = [] if is_fetcher else self._membership.gateways[:2]
         fetchers = fetchers[: fetchers.index(self._me)] if self._me in fetchers else fetchers
-        if fetchers and await self._puller.pull(pull, await self._near_sources(query, widely=False)):
+        survey = partial(self._holders.survey, replace(query, sources=()))
+        if fetchers and await self._puller.pull(pull, self._near_sources(await survey(widely=False))):
             return
         for fetcher in fetchers:
             if await self._follow(pull, fetcher):
                 return
-        near = await self._near_sources(query, widely=True)
-        if not await self._puller.pull(pull, near):
-            await self._pull_from_afar(pull, near)
+        found = await survey(widely=True)
+        if not await self._puller.pull(pull, self._near_sources(found)):
+            await self._pull_from_afar(pull, found)
 
-    async def _near_sources(self, query: BlobQuery, *, widely: bool) -> list[Source]:
+    def _near_sources(self, found: list[BlobStatus]) -> list[Source]:
         """Nodes with other blobs of the stack count too, since a new version shares most chunks."""
-        found = await self._holders.survey(replace(query, sources=()), widely=widely)
         useful = [each for each in found if each.node != self._me and (each.done_bytes or each.has_others)]
         return [self._near_source(status) for status in useful[:_NEAR_SOURCES]]
 
@@ -212,22 +213,23 @@ class BlobTransfers:
             if await self._puller.pull(pull, [source]):
                 return True
             if status.is_stalled:
-                raise UnreachableError("the zone that has it does not answer")
+                raise UnreachableError(_SILENT_NODES)
             failures = failures + 1 if status.is_complete else 0
         return False
 
-    async def _pull_from_afar(self, pull: Pull, near: list[Source]) -> None:
-        failure: FogorchError = NotFoundError(
-            "no node that answers has its files or secrets; if those are gone, deploy it again"
-        )
-        if any(source.status.is_complete for source in near):
+    async def _pull_from_afar(self, pull: Pull, found: list[BlobStatus]) -> None:
+        """`found` is what this zone's nodes have."""
+        failure: FogorchError = NotFoundError("no node has its files or secrets; deploy it again")
+        if any(status.is_stalled for status in found):
+            failure = UnreachableError(_SILENT_NODES)
+        if any(status.is_complete for status in found):
             failure = UnreachableError("the nodes that have it do not send it")
         for zone in pull.query.sources:
             try:
-                if await self._pull_from_zone(pull, near, zone):
+                if await self._pull_from_zone(pull, self._near_sources(found), zone):
                     return
-            except UnreachableError:
-                failure = UnreachableError(f"zone {zone} does not answer")
+            except UnreachableError as error:
+                failure = error
         raise failure
 
     async def _pull_from_zone(self, pull: Pull, near: list[Source], zone: str) -> bool:
@@ -240,6 +242,8 @@ class BlobTransfers:
             except FogorchError:
                 continue
             if not status.is_complete:
+                if status.is_stalled:
+                    raise UnreachableError(_SILENT_NODES)
                 return False
             read = partial(self._peers.call, peer, calls.PULL_CHUNKS, timeout_s=timeout_s)
             if await self._puller.pull(pull, [*near, Source(read, status, is_far=True)]):

@@ -308,7 +308,7 @@ def test_deploying_again_brings_keys_that_the_cluster_has_lost(make_zone, shop):
     zone.join("z", zone.client().token(labels={"vault": "yes"}))
     zone.run_for(60)
     assert zone.running("shop") == []
-    assert "deploy it again" in zone.events("start-failed")[0].message
+    assert "if those are gone, deploy it again" in zone.client().tasks("shop")[0].detail
     zone.client().deploy(shop())
     zone.run_for(400)
     assert password_of(zone) == PASSWORD
@@ -329,3 +329,59 @@ def test_an_environment_costs_a_deploy_no_further_call(zone, written, monkeypatc
     zone.network.reset_counts()
     zone.run_for(5)
     assert zone.network.calls["FindKeys"] + zone.network.calls["ReadKeys"] == 0
+
+
+def test_a_key_that_no_node_has_fails_the_start(make_zone, shop):
+    zone = make_zone("abcd", labels={name: {"vault": "yes"} for name in "bcd"})
+    zone.client().wait(zone.client().deploy(shop()))
+    for name in "bcd":
+        zone.machines[name].power_off()
+    zone.run_for(60)
+    for name in "bcd":
+        zone.client().remove_node(name)
+    zone.join("z", zone.client().token(labels={"vault": "yes"}))
+    zone.run_for(60)
+    assert "deploy it again" in zone.events("start-failed")[0].message
+
+
+def test_an_update_waits_while_the_only_node_with_its_key_is_off(written):
+    with closing(Zones("a1 s1 s2")) as fleet:
+        client = fleet.client("a1")
+        client.wait(client.deploy(written(PLAIN % ("one", "node.zone == s")), zone="a"))
+        gateway = next(n for n in ("s1", "s2") if fleet.machines[n].agent.membership.is_gateway)
+        fleet.isolate("s")
+        fleet.run_for(60)
+        client.deploy(written(PLAIN % ("two", "node.zone == s")))
+        fleet.machines[gateway].power_off()
+        fleet.run_for(60)
+        fleet.heal()
+        fleet.run_for(240)
+        fleet.start(gateway)
+        fleet.run_for(60)
+        assert password_of(fleet) == "two"
+
+
+def test_a_binding_from_before_the_data_was_deleted_gets_its_zone_no_key(written):
+    text = """
+    services:
+      db:
+        image: app:1
+        environment: [A=%s]
+        volumes: ["data:/data"]
+        deploy: {placement: {constraints: [%s]}}
+    volumes: {data: {}}
+    """
+    with closing(Zones("a1 s1")) as fleet:
+        client, s1 = fleet.client("a1"), fleet.machines["s1"].agent
+
+        def keys_given(proofs):
+            (service,) = fleet.machines["a1"].agent.records.instances["shop"].stack.services.values()
+            query = KeyQuery("shop", service.key_names, s1.records.entries["card/s1"].signed, proofs, "a")
+            return fleet.loop.run(s1._zone_client.call("a", calls.FIND_KEYS, query)).sealed
+
+        client.wait(client.deploy(written(text % ("one", "node.zone == s")), zone="a"))
+        kept = tuple(entry.signed for entry in s1.records.instances["shop"].bindings.values())
+        assert kept
+        client.wait(client.remove("shop", volumes=True))
+        client.wait(client.deploy(written(text % ("two", "")), zone="a"))
+        assert (fleet.host_of("shop"), keys_given(kept)) == ("a1", ())

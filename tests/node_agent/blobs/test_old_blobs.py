@@ -7,12 +7,14 @@ from dataclasses import replace
 import pytest
 
 from fogorch.codec import wire
+from fogorch.errors import UnreachableError
 from fogorch.records import backups
 from fogorch.records.backups import Backup, SavedBlob
 from fogorch.records.blobs import Audience, Blob
 from fogorch.records.requests import Request
 from fogorch.records.rollouts import PastVersion
 from fogorch.records.zones import HomeRecord
+from fogorch.rpc import calls
 from fogorch.security.encryption import Cipher, seal
 from fogorch.spec.bundles import Bundle, File
 from fogorch.spec.stack import MountKind
@@ -157,3 +159,26 @@ def test_deploying_the_same_file_seals_it_and_its_history_and_restarts_nothing(o
     assert_whole(zone, "next")
     eve.wait(eve.roll_back("shop", 1))
     assert_whole(zone)
+
+
+def test_a_history_that_could_not_be_sealed_is_sealed_by_the_next_deploy(old, written, monkeypatch):
+    zone = old.zone
+    zone.start("b")
+    old.submit()
+    zone.run_for(10)
+    client = zone.client()
+    call = client._connection.call
+
+    def cut_at_the_history(name, argument):
+        if name is calls.SUBMIT and argument.records[0].is_a(PastVersion):
+            raise UnreachableError("the link has gone")
+        return call(name, argument)
+
+    monkeypatch.setattr(client._connection, "call", cut_at_the_history)
+    with pytest.raises(UnreachableError):
+        client.deploy(written(SHOP % "hunter2"))
+    client = zone.client()
+    client.wait(client.deploy(written(SHOP % "hunter2")))
+    zone.run_for(30)
+    tables = zone.machines["a"].store._tables.values()
+    assert [key for table in tables for key, row in table.items() if b"hunter2" in wire.encode(row)] == []

@@ -9,6 +9,7 @@ import pytest
 from fogorch.client import DeniedError, FogorchError, InputError, NotFoundError, UnreachableError
 from fogorch.client.zone_settings import parse_rate
 from fogorch.codec import wire
+from fogorch.errors import StoreError
 from fogorch.records.blobs import ChunkReply
 from fogorch.rpc import calls
 from node_agent.blobs import store
@@ -280,3 +281,73 @@ def test_a_backup_brings_back_a_bundle_of_many_chunks(make_zone, site, tmp_path)
     assert "cut lacks some of its files" in gap
     assert zone.client().restore(tmp_path / "backup", "a passphrase") == saved
     await_data(zone, site, "b", limit_s=120)
+
+
+@pytest.mark.parametrize("command", ["deploy", "restore"])
+def test_an_upload_of_over_an_hour_keeps_its_first_blob(make_zone, site, written, tmp_path, command):
+    zone = make_zone("a", timing=replace(LAN, probe_interval_s=30, sync_interval_s=30), checked=False)
+    client, text = zone.client(), SITE.format("").replace('["./site', '["./conf:/conf:ro", "./site')
+    site("", 5 * MIB)
+    compose = written(text, files={"conf/app.ini": "port=1"})
+    if command == "restore":
+        client.wait(client.deploy(compose))
+        client.back_up(tmp_path / "backup", "a passphrase")
+        client.wait(client.remove("shop"))
+        zone.run_for(60)
+    client.set_zone("default", bytes_per_s=1000)
+    client.deploy(compose) if command == "deploy" else client.restore(tmp_path / "backup", "a passphrase")
+    assert zone.now > 5000
+    assert [blob.is_complete for blob in zone.machines["a"].store.table(store.BLOBS).values()] == [True, True]
+
+
+def test_a_deploy_returns_only_once_its_files_would_survive_the_loss_of_a_node(make_zone, site):
+    zone = make_zone("abc", checked=False)
+    zone.network.slow_down("b", SLOW), zone.network.slow_down("c", SLOW)
+    assert zone.client("a").deploy(site("node.tier == edge", 2 * MIB)).warnings == ()
+    zone.machines["a"].power_off()
+    await_data(zone, site, "b", "c")
+
+
+def fail_writes(zone, nodes):
+    """As on a read-only disk, which has room."""
+
+    def write(space, chunks, spare_bytes):
+        if chunks:
+            raise StoreError("Read-only file system")
+
+    for node in nodes:
+        zone.machines[node].chunk_disk.write = write
+
+
+@pytest.mark.parametrize(("broken", "is_warned"), [("a", False), ("ab", True)])
+def test_an_upload_leaves_the_nodes_that_cannot_write(make_zone, site, broken, is_warned):
+    zone = make_zone("abc")
+    fail_writes(zone, broken)
+    warnings = zone.client("a").deploy(site("node.name != x", 200_000)).warnings
+    assert any("only one node holds some" in each for each in warnings) == is_warned
+    await_data(zone, site, "c")
+
+
+def test_an_upload_that_no_node_can_write_fails_with_the_cause(make_zone, site):
+    zone = make_zone("ab")
+    fail_writes(zone, "ab")
+    with pytest.raises(StoreError, match=r"no node of zone default could store.*b: Read-only file system"):
+        zone.client("a").deploy(site("node.name != x", 200_000))
+
+
+def test_an_update_waits_while_the_nodes_with_its_files_are_off(site):
+    with closing(Zones("a1 a2 a3 a4 a5 s1")) as fleet:
+        client = fleet.client("a1")
+        client.wait(client.deploy(site("node.zone == s", 50_000), zone="a"))
+        fleet.isolate("s")
+        fleet.run_for(20)
+        before = {node: chunk_bytes(fleet, node) for node in fleet.members("a")}
+        client.deploy(site("node.zone == s", 50_000, seed=1))
+        fleet.run_for(20)
+        keepers = [node for node in before if chunk_bytes(fleet, node) > before[node]]
+        for node in keepers:
+            fleet.machines[node].power_off()
+        fleet.heal()
+        fleet.run_for(300)
+        fleet.start(*keepers)
+        await_data(fleet, site, "s1")
