@@ -120,7 +120,9 @@ class UpdateGate:
             return due
         ticket = last.ticket if last else 0
         has_turn = ticket and last and last.stage is UpdateStage.DUE and not is_paused
-        if task.refused_revision == paced.revision and not (has_turn and self._awaits_sibling(local, paced)):
+        if task.refused_revision == paced.revision and not (
+            has_turn and self._awaits_sibling(instance, local, paced)
+        ):
             bid = self._admission.bid(BidRequest(task.stack, paced), local, has_choice=False)
             if bid.refusal and not bid.scores:
                 return replace(due, stage=UpdateStage.REFUSED, detail=bid.refusal.reason)
@@ -146,10 +148,11 @@ class UpdateGate:
         others = (t for t in self._siblings(local) if t.task.replica == task.replica and not t.task.stopping)
         return any(service.name in names for other in others for service in other.group.services)
 
-    def _awaits_sibling(self, local: LocalTask, group: Group) -> bool:
+    def _awaits_sibling(self, instance: Instance, local: LocalTask, group: Group) -> bool:
         """One that takes a port or a name from another group keeps its turn, to follow that at once."""
-        others = (other for other in self._siblings(local) if other.task.group != group.name)
-        return any(group.clashes_with(other.group) for other in others)
+        others = (t.group for t in self._siblings(local) if t.task.group != group.name)
+        successors = (instance.stack.group(other.name) for other in others if group.clashes_with(other))
+        return any(not (wanted and group.clashes_with(wanted)) for wanted in successors)
 
     def _siblings(self, local: LocalTask) -> list[LocalTask]:
         return [other for other in self._table.of(local.task.stack) if other.task.slot != local.task.slot]

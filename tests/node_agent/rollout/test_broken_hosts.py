@@ -1,6 +1,7 @@
 """A host that is broken or slow keeps no other waiting, and says nothing about a version."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -127,3 +128,15 @@ def test_a_host_that_has_lost_its_data_does_not_roll_the_others_back(make_zone):
     zone.deploy("shop", group_of_one("web", everywhere=True, has_data=True, image="app:2"))
     zone.run_for(300)
     assert (images(zone), zone.events("rolled-back")) == (["app:2"] * 2, [])
+
+
+def test_hosts_on_which_a_port_comes_free_later_still_change_at_the_pace(make_zone):
+    zone, other = make_zone("abcd"), group_of_one("other", replicas=3, port=8080)
+    serve(zone, web(everywhere=True), other)
+    zone.deploy("shop", web("app:2", everywhere=True, port=8080, delay_s=20), other)
+    zone.run_for(200)
+    zone.deploy("shop", web("app:2", everywhere=True, port=8080, delay_s=20), replace(other, replicas=0))
+    zone.run_for(10)
+    assert images(zone).count("app:2") == 2
+    zone.run_for(60)
+    assert images(zone) == ["app:2"] * 4
