@@ -10,7 +10,7 @@ import hmac
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from itertools import product
+from itertools import chain, product
 
 from cryptography.hazmat.primitives.asymmetric import ec
 
@@ -90,9 +90,9 @@ def keys_in(reply: KeyReply, boxes: Iterable[KeyBox], own: Key) -> dict[str, byt
             parts.append(unseal_keys(sealed, own))
     for part in parts:
         found |= {name: part[name] for name in reply.names if name in part and fits(name, part[name])}
-    for box in (box for box in boxes if len(box.halves) == 2):
-        halves = ({part.get(half.point.hex(), b"") for part in parts} for half in box.halves)
-        for first, second in product(*halves):
+    for box in boxes:
+        halves = [{part.get(half.point.hex(), b"") for part in parts} for half in box.halves]
+        for first, second in chain.from_iterable(map(product, halves[::2], halves[1::2])):
             found |= open_box(box, xor(first, second))
     return found
 

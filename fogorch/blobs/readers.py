@@ -1,9 +1,12 @@
 """Whom a group's keys may be sealed for. A node only proposes them: certificates and signed labels decide."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fogorch.blobs.keys import PublicKey
+from fogorch.records.assignments import ZoneAssignment
+from fogorch.records.bindings import Binding, Stage
 from fogorch.records.blobs import Audience
 from fogorch.records.members import NodeLabels, NodeRecord, with_labels
 from fogorch.records.node_view import check_facts, facts_of
@@ -14,6 +17,7 @@ from fogorch.security.identity import Identity, Role, from_point
 from fogorch.security.signing import R, Trust, Verified
 from fogorch.spec.names import owner_of
 from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Group
 
 
 class Reader(NamedTuple):
@@ -25,11 +29,15 @@ class Reader(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Readers:
-    """The `eligible` nodes may run the group, and the `others` may not. The `users` may change the stack."""
+    """The `eligible` nodes may run the group, and the `others` may not. The `users` may change the stack.
+
+    The `candidates` meet its constraints too, but in zones that have not been given it.
+    """
 
     eligible: list[Reader]
     others: list[Reader]
     users: list[PublicKey]
+    candidates: list[Reader] = field(default_factory=list)
 
     @property
     def alive(self) -> list[Reader]:
@@ -37,7 +45,20 @@ class Readers:
 
     @property
     def signers(self) -> list[Reader]:
-        return [reader for reader in self.others if reader.identity.signer]
+        return [reader for reader in (*self.others, *self.candidates) if reader.identity.signer]
+
+
+def zones_given(group: Group, assignment: ZoneAssignment, bindings: Iterable[Binding]) -> set[str]:
+    """Returns the home, and the zones that have a slot of the group or its data, or that stand by for it."""
+    slots = (slot for slot in assignment.slots if slot.group == group.name)
+    bound = (each for each in bindings if each.claim in group.claims and each.stage is not Stage.RELEASED)
+    return {
+        assignment.zone,
+        *(zone for slot in slots for zone in (slot.zone, slot.former)),
+        *(binding.zone for binding in bound),
+        *(assignment.followers if group.everywhere else ()),
+        assignment.standby if group.outlives_zone else "",
+    } - {""}
 
 
 def readers_in(found: News, audience: Audience, trust: Trust) -> Readers:

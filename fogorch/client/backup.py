@@ -7,10 +7,11 @@ from pathlib import Path
 
 from fogorch.blobs.keys import root_of
 from fogorch.client import blob_transfers
-from fogorch.client.key_client import KeyClient
+from fogorch.client.key_client import KeyClient, assignment_in
 from fogorch.client.nodes import list_nodes
 from fogorch.client.record_client import RecordClient
 from fogorch.errors import FogorchError, InputError, NotFoundError
+from fogorch.records.assignments import ZoneAssignment
 from fogorch.records.backups import Backup, BackupOrder, BackupPage, SavedKey, check_passphrase, check_target
 from fogorch.records.bindings import Binding, Stage
 from fogorch.records.blobs import Audience
@@ -50,14 +51,16 @@ def back_up(records: RecordClient, path: Path, passphrase: str) -> BackupReport:
     saved = [page for zone in sorted({node.zone for node in nodes.nodes}) for page in pages(records, zone)]
     requests, keys, needed = _requests(records, saved), list[SavedKey](), set[str]()
     gaps = [f"{zone} does not answer" for zone in nodes.unreachable]
-    past, key_client = records.of_kind(PastVersion, contents(saved)), KeyClient(records)
+    past = records.of_kind(PastVersion, contents(saved))
     for name, entry in requests.items():
         request, stacks = entry.record, [version.stack for version in past if version.stack.name == name]
         groups = (*(group for stack in stacks for group in stack.groups), *request.specs)
         audiences = {
             (each, Audience(name, request.home, g.constraints)): None for g in groups for each in g.key_names
         }
-        found = key_client.collect(request, entry.signed, {each: None for each, _ in audiences}, stacks)
+        found = KeyClient(records, request).collect(
+            entry.signed, {each: None for each, _ in audiences}, stacks
+        )
         keys += (SavedKey(audience, each, found[each]) for each, audience in audiences if each in found)
         needed |= (own := _key_names(request))
         if own - found.keys():
@@ -91,6 +94,7 @@ def restore(records: RecordClient, path: Path, passphrase: str) -> BackupReport:
     records = copy(records)  # The authority may have a new key, and have forgotten some of the authors.
     records.trust = records.trust.tolerating(contents(backup.pages))
     blobs, gaps = _restore_blobs(records, backup, path)
+    gaps += _restore_keys(records, backup)
     zones = {node.zone for node in list_nodes(records.connection)}
     floor = records.sign(_version_floor(records, backup))
     for zone in sorted(zones):
@@ -113,22 +117,35 @@ def _restore_blobs(records: RecordClient, backup: Backup, path: Path) -> tuple[i
     """Returns how many there were, and the gaps. What only a past version names is no gap."""
     requests = _requests(records, list(backup.pages)).values()
     needed = {name for entry in requests for name in _key_names(entry.record)}
-    uploads, key_client = blob_transfers.Uploads(records.connection), KeyClient(records)
-    gaps, keys = [], dict[Audience, dict[str, bytes]]()
+    uploads, gaps = blob_transfers.Uploads(records.connection), []
     with backup.chunks(path) as read:
         for each in backup.keys:
-            keys.setdefault(each.audience, {})[each.name] = each.key
             try:
                 if root_of(each.name) and each.name not in uploads.copies:
                     uploads.add(each.audience, each.name, read)
             except FogorchError as error:
                 gaps += [f"{each.audience.stack}: {error}"] if each.name in needed else []
-    for audience, its_keys in keys.items():
-        try:
-            key_client.hand_over(audience, its_keys)
-        except FogorchError as error:
-            gaps += [f"{audience.stack}: {error}"] if needed & its_keys.keys() else []
     return len(uploads.copies), gaps
+
+
+def _restore_keys(records: RecordClient, backup: Backup) -> Iterator[str]:
+    """Gives each group's keys to a zone that had the group. Yields the gaps."""
+    saved, known = contents(backup.pages), {each.name: each.key for each in backup.keys}
+    past, bindings = records.of_kind(PastVersion, saved), records.of_kind(Binding, saved)
+    assignments = [signed for signed in saved if signed.is_a(ZoneAssignment)]
+    for name, entry in _requests(records, list(backup.pages)).items():
+        request = entry.record
+        bound = [each.after(request.purge) for each in bindings if each.stack == name]
+        key_client = KeyClient(records, request, bound, assignment_in(assignments, request, records.trust))
+        earlier = (group for each in past if each.stack.name == name for group in each.stack.groups)
+        groups = {(g.name, g.constraints, *g.key_names): g for g in (*earlier, *request.specs)}
+        for group in groups.values():
+            try:
+                if keys := {each: known[each] for each in group.key_names if each in known}:
+                    key_client.hand_over(group, keys)
+            except FogorchError as error:
+                if group in request.specs:
+                    yield f"{name}: {error}"
 
 
 def _key_names(request: Request) -> set[str]:

@@ -19,7 +19,6 @@ from fogorch.client.sealing import Sealer, is_plain
 from fogorch.client.stack_change import StackChange
 from fogorch.errors import FogorchError, InputError, NotFoundError, UnreachableError
 from fogorch.records.bids import BidRequest, Caveat
-from fogorch.records.blobs import Audience
 from fogorch.records.requests import ChangeKind, Request
 from fogorch.records.rollouts import PastVersion, past_version_keys
 from fogorch.rpc import calls
@@ -66,8 +65,8 @@ class Deployment:
         from fogorch.compose import ComposeFile, read_compose  # Few commands need the reader.
 
         compose = source if isinstance(source, ComposeFile) else read_compose(source)
-        self._records, key_client = records, KeyClient(records)
         state = _look_up(records, compose.stack, zone)
+        self._records, key_client = records, KeyClient(records, state.request, state.bindings)
         records.check_deletions(state, state.submitted)  # Before any upload, and for a preview too.
         sealer = self._sealer = Sealer(records, key_client, state)
         self._signed_last, state = state.request, sealer.sealed_state()
@@ -80,13 +79,12 @@ class Deployment:
             return replace(mount, blob=sealer.blob(content, service.name, group))
 
         def prepared(service: Service, group: Group) -> Service:
-            audience = Audience(compose.name, last.home, group.constraints)
             login = login_for(service.image) if with_registry_auth and service.image else b""
             return replace(
                 sealer.sealed(service, group),
                 mounts=tuple(stored(m, service, group) if m.blob else m for m in service.mounts),
                 login=sealer.blob(InMemory(login), service.name, group) if login else "",
-                pin=images.pin(service, audience, login, pins=pin) if service.image else None,
+                pin=images.pin(service, group, login, pins=pin) if service.image else None,
             )
 
         groups = (

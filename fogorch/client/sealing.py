@@ -69,7 +69,7 @@ class Sealer:
             return kept
         if (audience, digest) not in self._names:
             # Nodes that may read one group's chunks must not recognise them in another's.
-            secret = derive(self._secret_for(audience), "chunks", *map(str, group.constraints))
+            secret = derive(self._secret_for(group), "chunks", *map(str, group.constraints))
             tree = ChunkTree(content, secret)
             name = self._names[audience, digest] = name_of(tree.root.digest, tree.key + digest)
             self._keys[name], self._trees[name] = tree.key + digest, (audience, tree)
@@ -106,6 +106,16 @@ class Sealer:
         boxes = tuple(self._boxes(stack.groups, is_needed=True))
         return replace(stack, key_boxes=boxes, secret=self._wrapped_secret) if boxes else stack
 
+    def with_new_boxes(self, past: Stack) -> Stack:
+        """For a version that is to run again. The nodes that it has keys for may be gone by now."""
+        names = dict.fromkeys(name for group in past.groups for name in group.key_names)
+        self._keys |= self._key_client.collect(self._state.signed, names, [past])
+        stack = self.with_keys(replace(past, key_boxes=(), secret=None))
+        if lacking := names.keys() - {name for box in stack.key_boxes for name in box.names}:
+            self._warn("no node that answers has all the keys of that version, so it may not start")
+        kept = (box for box in past.key_boxes if not lacking.isdisjoint(box.names))
+        return replace(stack, key_boxes=(*stack.key_boxes, *kept))
+
     def upload(self, on_progress: Callable[[int, int], None]) -> None:
         total_bytes, before = sum(tree.root.tree_bytes for _, tree in self._trees.values()), 0
         uploads = blob_transfers.Uploads(self._records.connection)
@@ -121,18 +131,18 @@ class Sealer:
 
     def hand_over(self, stack: Stack) -> None:
         """For a deploy that changes nothing. All nodes that the request has keys for may be gone by now."""
-        for audience, keys in self._by_audience(stack.groups).items():
-            boxes = (box for box in self._last.stack.key_boxes if box.constraints == audience.constraints)
+        for group, keys in self._keys_of(stack.groups):
+            boxes = (box for box in self._last.stack.key_boxes if keys.keys() <= {*box.names})
             known = {reader for box in boxes for reader in box.key.seals}
-            alive = {reader.identity.key for reader in self._key_client.readers(audience).alive}
+            alive = {reader.identity.key for reader in self._key_client.readers(group).alive}
             if alive and alive.isdisjoint(known):
-                self._key_client.hand_over(audience, keys)
+                self._key_client.hand_over(group, keys)
 
     @cached_property
     def _running_keys(self) -> dict[str, bytes]:
         request = self._state.request
         names = dict.fromkeys(name for group in request.specs for name in group.key_names)
-        keys = self._key_client.collect(request, self._state.signed, names)
+        keys = self._key_client.collect(self._state.signed, names)
         if len(keys) < len(names):
             self._warn(
                 "no node that answers has all the keys of the running version, so some of the environment, "
@@ -167,7 +177,7 @@ class Sealer:
         return replace(group, services=tuple(services))
 
     def _seal(self, service: Service, group: Group) -> Sealed:
-        secret = derive(self._secret_for(self._audience(group)), "values", service.name)
+        secret = derive(self._secret_for(group), "values", service.name)
         values = SealedValues(service.environment, service.webhook)
         size_bytes = len(bare := wire.encode(replace(values, padding=b"\0")))
         data = wire.encode(replace(values, padding=bytes(1 + len(padded(bare)) - size_bytes)))
@@ -180,34 +190,32 @@ class Sealer:
         webhook_tag = derive(secret, "webhook", service.webhook)[:_TAG_BYTES].hex() if service.webhook else ""
         return Sealed(name, Cipher(key).encrypt(data), tags, webhook_tag)
 
-    def _secret_for(self, audience: Audience) -> bytes:
+    def _secret_for(self, group: Group) -> bytes:
         """The stack gets a new one if this user lacks the old, or if another who had it is revoked."""
         if not self._secret:
             own, last = self._records.credentials.key, self._state.request
-            users = [own.public_key(), *self._key_client.readers(audience).users]
+            users = [own.public_key(), *self._key_client.readers(group).users]
             is_safe = last.stack.secret and last.stack.secret.seals.keys() <= set(map(fingerprint, users))
             kept = unwrap(last.stack.secret, own) if is_safe else b""
             self._secret = kept or derive(
-                key_to_pem(own).encode(), "secret", audience.stack, str(last.counter)
+                key_to_pem(own).encode(), "secret", last.stack.name, str(last.counter)
             )
             self._wrapped_secret = wrap(self._secret, users)
         return self._secret
 
-    def _by_audience(self, groups: tuple[Group, ...]) -> dict[Audience, dict[str, bytes]]:
-        found: dict[Audience, dict[str, bytes]] = {}
+    def _keys_of(self, groups: tuple[Group, ...]) -> Iterator[tuple[Group, dict[str, bytes]]]:
         for group in groups:
-            for name in group.key_names:
-                if key := self._keys.get(name) or self._running_keys.get(name):
-                    found.setdefault(self._audience(group), {})[name] = key
-        return found
+            found = ((name, self._keys.get(name) or self._running_keys.get(name)) for name in group.key_names)
+            if keys := {name: key for name, key in found if key}:
+                yield group, keys
 
     def _boxes(self, groups: tuple[Group, ...], *, is_needed: bool) -> Iterator[KeyBox]:
-        for audience, keys in self._by_audience(groups).items():
-            readers = self._key_client.readers(audience)
-            holders = key_boxes.holders_among(readers)
-            if is_needed and not any(holders):
-                holders = key_boxes.last_resort(readers, audience.constraints, self._warn)
-            yield key_boxes.box_of(self._secret_for(audience), audience.constraints, keys, holders)
+        for group, keys in self._keys_of(groups):
+            readers = self._key_client.readers(group)
+            recipients = key_boxes.recipients_among(readers, self._last.home)
+            if is_needed and not any(recipients):
+                recipients = key_boxes.last_resort(readers, group.constraints, self._warn)
+            yield key_boxes.box_of(self._secret_for(group), group.constraints, keys, recipients)
 
     def _audience(self, group: Group) -> Audience:
         return Audience(self._last.stack.name, self._last.home, group.constraints)

@@ -12,6 +12,7 @@ from fogorch.client.key_client import KeyClient
 from fogorch.client.nodes import meets_constraints
 from fogorch.client.origins import Origins
 from fogorch.client.record_client import Receipt, RecordClient, StackState
+from fogorch.client.sealing import Sealer
 from fogorch.errors import InputError
 from fogorch.records.bindings import Binding
 from fogorch.records.requests import ChangeKind, Request
@@ -144,9 +145,12 @@ def roll_back(
     state = records.look_up_known(stack)
     past = history.target(records, state, version)
     way_out = "to go back to the data that it had then, repeat this with --use-existing"
-    declared = ImageResolver(records, KeyClient(records), state.request).inspect(past.stack)
+    key_client = KeyClient(records, state.request, state.bindings)
+    declared = ImageResolver(records, key_client, state.request).inspect(past.stack)
     change = StackChange(records, state, declared, accepts_loss=use_existing, way_out=way_out)
-    draft = change.draft(past.stack)
+    sealer = Sealer(records, key_client, state)
+    draft = change.draft(sealer.with_new_boxes(past.stack))
+    change.warnings += sealer.warnings
     for swap in safeguards.swaps(draft.stack, change.last):
         change.refuse(swap)
     return change.submit(draft, f"rollback to {past.counter}", now=now)

@@ -23,6 +23,13 @@ class Audience:
 
 
 @dataclass(frozen=True, slots=True)
+class ReaderQuery(Audience):
+    """`zones` are those beside the home that have been given the group."""
+
+    zones: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Blob:
     """As release 0.1.0 made them. Encoded, it is its own root chunk."""
 

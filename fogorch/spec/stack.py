@@ -303,10 +303,10 @@ class Wrapped:
 
 @dataclass(frozen=True, slots=True)
 class KeyBox:
-    """Holds the `keys` of the blobs with those `names`, for the nodes that meet the `constraints`.
+    """Holds the `keys` of one group's blobs, with those `names`, for the nodes that may run it.
 
-    A few of those can unwrap its `key`. While there are too few, other nodes keep `halves` of it. All of
-    these are in `zones`.
+    A few of those can unwrap its `key`. While there are too few, other nodes keep `halves` of it, which are
+    listed in pairs. All of these are in `zones`.
     """
 
     constraints: tuple[Constraint, ...]

@@ -1,18 +1,21 @@
 """Which nodes of a zone are to keep a blob, which have it, and which may be given its key."""
 
+from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from random import Random
 
 from fogorch.blobs.readers import may_change, readers_in
 from fogorch.errors import FogorchError
-from fogorch.records.blobs import BLOB_COPIES, Audience, BlobQuery, BlobStatus
-from fogorch.records.members import NodeRecord, node_key
+from fogorch.records.blobs import BLOB_COPIES, Audience, BlobQuery, BlobStatus, ReaderQuery
+from fogorch.records.members import NodeLabels, NodeRecord, node_key
 from fogorch.records.node_view import check_facts
 from fogorch.records.users import Account
 from fogorch.records.zones import ZoneRecord
 from fogorch.rpc import calls
 from fogorch.rpc.messages import News
+from fogorch.security.signing import Signed
 from fogorch.spec.ranking import rank
 from node_agent.membership.members import Membership
 from node_agent.store.keyring import Keyring
@@ -21,7 +24,7 @@ from node_agent.transport.peers import Peers
 from node_agent.zones import summary
 from node_agent.zones.client import ZoneClient
 
-_ZONES_ASKED = 32
+_ZONES_ASKED, _ZONES_PROPOSED = 32, 4
 _READERS = 2 * BLOB_COPIES
 
 
@@ -65,28 +68,28 @@ class Holders:
         self._rng.shuffle(statuses)  # So that a node which sends forgeries is not asked every time.
         return sorted(statuses, key=lambda s: (s.is_complete, s.done_bytes, s.has_others), reverse=True)
 
-    async def on_find_anywhere(self, caller: str, audience: Audience) -> News:
-        """Other zones are asked only if the home has no live node that may run the work."""
+    async def on_find_anywhere(self, caller: str, query: ReaderQuery) -> News:
+        """It looks for a live node that may run the group: in the home, in the group's zones, and in all."""
         found = News()
-        with suppress(FogorchError):
-            found = await self._zone_client.call(audience.home, calls.FIND_HOLDERS, audience)
-        if self._count_alive(found, audience):
-            return found
-        others = await self._zone_client.other_zones()
-        suited = (zone for zone, record in others.items() if summary.may_meet(record, audience.constraints))
-        zones = rank(audience.stack, {self._zone, *suited} - {audience.home})
-        while zones:
+        for zones in ([query.home], rank(query.stack, query.zones)[:_ZONES_PROPOSED]):
+            replies, _ = await self._zone_client.ask_each(zones, calls.FIND_HOLDERS, query)
+            found = self._joined(found, *replies.values())
+            if self._count_alive(found, query):
+                return self._joined(found, self._gateways(lambda zone: zone in query.zones))
+        others, best = await self._zone_client.other_zones(), list[News]()
+        suited = (zone for zone, record in others.items() if summary.may_meet(record, query.constraints))
+        zones = rank(query.stack, {self._zone, *suited} - {query.home})
+        while zones and not best:
             wave, zones = zones[:_ZONES_ASKED], zones[_ZONES_ASKED:]
-            replies, _ = await self._zone_client.ask_each(wave, calls.FIND_HOLDERS, audience)
-            best = max(replies.values(), key=lambda news: self._count_alive(news, audience), default=News())
-            if self._count_alive(best, audience):
-                return _joined(found, best)
+            replies, _ = await self._zone_client.ask_each(wave, calls.FIND_HOLDERS, query)
+            counts = {zone: self._count_alive(self._joined(news), query) for zone, news in replies.items()}
+            best = [replies[zone] for zone, count in Counter(counts).most_common(_ZONES_PROPOSED) if count]
         signing = [self._zone, *[zone for zone, record in others.items() if record.has_signer][:2]]
-        replies, _ = await self._zone_client.ask_each(signing, calls.FIND_HOLDERS, audience)
-        gateways = News(tuple(entry.signed for entry in self._records.all(ZoneRecord)))
-        return _joined(found, *replies.values(), gateways)
+        replies, _ = await self._zone_client.ask_each(signing, calls.FIND_HOLDERS, query)
+        gateways = self._gateways(lambda zone: not best or zone in query.zones)
+        return self._joined(found, *best, *replies.values(), gateways)
 
-    async def on_find(self, caller: str, audience: Audience) -> News:
+    async def on_find(self, caller: str, audience: ReaderQuery) -> News:
         """This node comes first if it is eligible: it is the one that is sure to answer about images."""
         members, records = self._membership.members, self._records
         nodes = self._membership.alive_first(rank(audience.stack, members))
@@ -112,7 +115,20 @@ class Holders:
             return len(readers_in(found, audience, self._keyring.trust).alive)
         return 0
 
+    def _gateways(self, is_wanted: Callable[[str], bool]) -> News:
+        """Of a zone that is silent, nothing else is known."""
+        return News(tuple(e.signed for e in self._records.all(ZoneRecord) if is_wanted(e.record.zone)))
 
-def _joined(*parts: News) -> News:
-    records = dict.fromkeys(signed for news in parts for signed in news.records)
-    return News(tuple(records), rumors=tuple(rumor for news in parts for rumor in news.rumors))
+    def _joined(self, *parts: News) -> News:
+        """Leaves out whoever is revoked, since a zone may not have heard of that."""
+        records = dict.fromkeys(signed for news in parts for signed in news.records)
+        rumors = tuple(rumor for news in parts for rumor in news.rumors)
+        return News(tuple(filter(self._is_in_good_standing, records)), rumors=rumors)
+
+    def _is_in_good_standing(self, signed: Signed) -> bool:
+        trust, revoked = self._keyring.trust, self._records.revoked
+        with suppress(FogorchError):
+            if signed.is_a(Account):
+                return trust.verify(Account, signed).record.fingerprint not in revoked
+            return signed.is_a(NodeLabels) or trust.holder_of(signed.certificate).key not in revoked
+        return False

@@ -2,6 +2,7 @@
 
 Promise: a node gets a key only if it meets the constraints of a group that names the key, in the newest
 request that the giver knows, and if its zone is the stack's home or has been assigned that group.
+The same goes for that group's past versions, since a task may still be of one.
 A user gets one only if they may change the stack. Keys travel sealed for their reader, so whoever passes one
 on learns nothing. The giver need not be up to date, since the question brings the signed request along.
 """
@@ -23,8 +24,7 @@ from fogorch.records.requests import Request, request_key
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Stored
 from fogorch.security.signing import Signed, Verified
-from fogorch.spec.stack import KeyBox
-from node_agent.blobs.assigned import assigned_to
+from node_agent.blobs.assigned import assigned_to, past_groups
 from node_agent.blobs.key_store import KeyStore
 from node_agent.membership.members import Membership
 from node_agent.store.keyring import Keyring
@@ -99,12 +99,14 @@ class KeyExchange:
 
     async def on_read(self, caller: str, query: KeyQuery) -> KeyReply:
         request, own = self._newest(Request, request_key(query.stack), query), self._keyring.credentials.key
-        names, boxes = self._allowed(query, request)
-        keys = {name: key for name in names if (key := self._keys.get(query.stack, name))}
+        allowed, boxes = self._allowed(query, request), request.stack.key_boxes if request else ()
+        names = allowed.intersection(query.names)
+        keys = {name: key for name in sorted(names) if (key := self._keys.get(query.stack, name))}
         halves: dict[str, bytes] = {}
         for box in (box for box in boxes if names.intersection(box.names) - keys.keys()):
             keys |= {name: key for name, key in open_box(box, unwrap(box.key, own)).items() if name in names}
-            halves |= {each.point.hex(): half for each in box.halves if (half := unwrap(each, own))}
+            if allowed.issuperset(box.names):
+                halves |= {each.point.hex(): half for each in box.halves if (half := unwrap(each, own))}
         if not keys and not halves:
             return KeyReply()
         sealed = seal_keys(keys | halves, self._keyring.trust.key_of(query.reader))
@@ -120,18 +122,18 @@ class KeyExchange:
         await self._buffer.flush()
         return Stored(1, superseded=False)
 
-    def _allowed(self, query: KeyQuery, request: Request | None) -> tuple[set[str], Sequence[KeyBox]]:
-        """Returns those of the names that the reader may have keys for, and the boxes that it may open."""
-        boxes = request.stack.key_boxes if request else ()
+    def _allowed(self, query: KeyQuery, request: Request | None) -> set[str]:
+        """Returns names that the reader may have keys for. A user may have any."""
         if query.reader.is_a(KeyOrder):
             order = self._records.vouch(KeyOrder, query.reader)
             order.record.check_author(order.author, self._keyring.trust)
             if order.record.stack != query.stack:
                 raise DeniedError("that order is for another stack's keys")
-            return set(query.names), boxes
+            boxes = request.stack.key_boxes if request else ()
+            return {*query.names, *(name for box in boxes for name in box.names)}
         reader = self._records.verify_as(NodeRecord, query.reader)
         if not request:
-            return set(), ()
+            return set()
         assignment = self._newest(ZoneAssignment, assignment_key(query.stack, request.home), query)
         assigned = assigned_to(
             reader.author.zone,
@@ -141,9 +143,13 @@ class KeyExchange:
         )
         labels = self._newest(NodeLabels, labels_key(reader.author.name), query)
         facts = facts_of(reader.record, with_labels(reader.author, *filter(None, [labels])))
-        groups = (group for group in assigned if not check_facts(facts, group.constraints))
-        names = {name for group in groups for name in group.key_names}.intersection(query.names)
-        return names, [box for box in boxes if not check_facts(facts, box.constraints)]
+        groups = [group for group in assigned if not check_facts(facts, group.constraints)]
+        present, past = (
+            {group.name for group in groups},
+            past_groups(self._records.instances.get(query.stack)),
+        )
+        groups += (each for each in past if each.name in present and not check_facts(facts, each.constraints))
+        return {name for group in groups for name in group.key_names}
 
     def _bindings(self, query: KeyQuery, request: Request) -> list[Binding]:
         """Returns the newest binding of each claim, of this node's and those among the proofs."""

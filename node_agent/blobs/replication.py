@@ -18,12 +18,11 @@ from fogorch.records.bindings import Binding
 from fogorch.records.blobs import Audience, BlobNames
 from fogorch.records.members import Liveness
 from fogorch.records.requests import Request
-from fogorch.records.rollouts import PastVersion, past_version_keys
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Query
 from fogorch.security.signing import Verified
 from fogorch.spec.stack import Group
-from node_agent.blobs.assigned import assigned_here
+from node_agent.blobs.assigned import assigned_here, past_groups
 from node_agent.blobs.holders import Holders
 from node_agent.blobs.key_exchange import KeyExchange
 from node_agent.blobs.key_store import KeyStore
@@ -207,14 +206,7 @@ class BlobReplication:
         return {name for group in (*groups, *self._past_groups(stack)) for name in group.key_names}
 
     def _past_groups(self, stack: str) -> list[Group]:
-        """Those of the versions since the last `rm`, if this zone is the home."""
-        instance = self._instances.get(stack)
-        if not instance or not instance.is_home or instance.request.deleted:
-            return []
-        entries = (self._records.get(PastVersion, key) for key in past_version_keys(stack))
-        past = [entry.record for entry in entries if entry]
-        removed = max((each.counter for each in past if each.deleted), default=0)
-        return [group for each in past if each.counter > removed for group in each.stack.groups]
+        return past_groups(self._instances.get(stack))
 
     def _homes(self, stack: str) -> dict[str, str]:
         """Returns the stack's home for each blob and key of it that this node holds."""

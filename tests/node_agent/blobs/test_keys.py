@@ -385,3 +385,37 @@ def test_a_binding_from_before_the_data_was_deleted_gets_its_zone_no_key(written
         client.wait(client.remove("shop", volumes=True))
         client.wait(client.deploy(written(text % ("two", "")), zone="a"))
         assert (fleet.host_of("shop"), keys_given(kept)) == ("a1", ())
+
+
+@pytest.mark.parametrize("eligible", ["b", "bcd"])
+def test_a_rollback_works_after_all_eligible_nodes_were_replaced(make_zone, shop, eligible):
+    zone = make_zone(f"a{eligible}", labels={name: {"vault": "yes"} for name in eligible})
+    client = zone.client("a")
+    client.wait(client.deploy(shop()))
+    client.wait(client.deploy(shop(password="next", token="next")))
+    client.wait(client.restart("shop"))
+    for gone, new in zip(eligible, "xyz", strict=False):
+        zone.join(new, client.token(labels={"vault": "yes"}))
+        zone.run_for(30)
+        zone.machines[gone].power_off()
+        zone.run_for(60)
+    client.wait(client.roll_back("shop"))
+    assert password_of(zone) == PASSWORD
+    assert TOKEN.encode() in zone.launches("web")[0].blobs.values()
+
+
+def test_a_node_may_have_the_keys_of_a_past_version_if_it_meets_both_constraints(make_zone, written):
+    """So it can start a task of that version again after it has lost its state."""
+    zone = make_zone("abcd", labels={name: {"vault": "yes"} for name in "bcd"})
+    client, names = zone.client(), []
+    for password, where in (("one", VAULT), ("two", "node.name != d"), ("three", "node.name != d")):
+        client.wait(client.deploy(written(PLAIN % (password, where))))
+        names += zone.machines["a"].agent.records.instances["shop"].stack.groups[0].key_names
+
+    def is_given(node):
+        query = KeyQuery(
+            "shop", (names[0],), zone.machines[node].agent.records.entries[f"card/{node}"].signed
+        )
+        return bool(zone.as_node(node, "b", calls.READ_KEYS, query).names)
+
+    assert list(filter(is_given, "acd")) == ["c"]
