@@ -31,6 +31,8 @@ class Machine:
     kill: Callable = lambda key, container: os.kill(container.pid, signal.SIGKILL)
     check_health: Callable = lambda name: None
     """Podman leaves that to systemd's timers."""
+    hold: Callable | None = None
+    """For an engine that runs no commands."""
 
 
 @pytest.fixture(params=["sim", "process", DOCKER, PODMAN])
@@ -56,7 +58,7 @@ def machine(request, engine_name):
     sim.start_delay_s = sim.stop_delay_s = sim.pull_delay_s = (0.001, 0.02)
     sim.healthy_after_s = 0.01
     sim.images.add(IMAGE)
-    return Machine(lambda owner: sim, lambda key, container: sim.exit(key, 137))
+    return Machine(lambda owner: sim, lambda key, container: sim.exit(key, 137), hold=sim.hold)
 
 
 @pytest.fixture
@@ -515,5 +517,26 @@ def test_a_path_of_the_node_is_looked_for(story, runtime, tmp_path):
         (tmp_path / "file").touch()
         paths = [tmp_path, tmp_path / "file", tmp_path / "absent", tmp_path / "file/below"]
         assert [await runtime.has_path(str(path)) for path in paths] == [True, True, False, False]
+
+    story.run(steps())
+
+
+@containers_only
+def test_a_hold_is_one_containers_own_and_ends_with_its_file_or_its_run(machine, story, runtime):
+    async def hold(launch, is_held):
+        if machine.hold:
+            machine.hold(launch.key, is_held=is_held)
+        else:
+            assert (await story.execute(launch, "touch" if is_held else "rm", "/run/fogorch/hold"))[2] == 0
+
+    async def steps():
+        till, web = story.launch("till"), story.launch()
+        holder, other = await runtime.start(till), await runtime.start(web)
+        for is_held in (True, False, True):
+            await hold(till, is_held)
+            assert (await runtime.has_hold(holder), await runtime.has_hold(other)) == (is_held, False)
+        await runtime.stop(till.key)
+        assert not await runtime.has_hold(await story.ended(till))
+        assert not await runtime.has_hold(await runtime.start(till))
 
     story.run(steps())
