@@ -30,14 +30,22 @@ def versions(records: RecordClient, state: StackState) -> tuple[Version, ...]:
     first = Stack(state.request.stack.name) if 1 in (past[0].counter, past[0].ordinal) else past[0].stack
     return tuple(
         Version(
-            each.counter, each.made_at, each.author, each.note, _outcome(each), compare(before, each.stack)
+            each.counter,
+            each.made_at,
+            each.author,
+            each.note,
+            _outcome(each, is_last=each is past[-1]),
+            compare(before, each.stack),
         )
         for before, each in zip([first, *(each.stack for each in past)], past, strict=False)
     )
 
 
-def _outcome(version: PastVersion) -> str:
-    return "; ".join(f"{each.group} {each}" for each in version.updates if each.reason or not each.is_over)
+def _outcome(version: PastVersion, *, is_last: bool) -> str:
+    notable = (each for each in version.updates if each.reason or not each.is_over)
+    return "; ".join(
+        f"{each.group} {each if each.reason or is_last else 'was still being updated'}" for each in notable
+    )
 
 
 def target(records: RecordClient, state: StackState, version: int | None) -> PastVersion:

@@ -73,7 +73,7 @@ def _zone(
 def _detail(tasks: Iterable[TaskInfo], newest: int) -> str:
     """Tells of one replica: one that is unwell, or else one that is behind."""
     notable = [task for task in tasks if task.state not in SOUND or not task.current or task.is_on_trial]
-    task = min(notable, key=lambda task: (not task.detail, task.state in SOUND), default=None)
+    task = min(notable, key=lambda t: (not t.detail, t.state in SOUND, not t.awaits_deploy), default=None)
     if not task:
         return ""
     if task.state not in SOUND:

@@ -7,7 +7,7 @@ from functools import cache
 
 from fogorch.records.members import Liveness
 from fogorch.records.rollouts import Direction, FailedCopy, GroupUpdate
-from fogorch.records.tasks import Slot, State, Task, UpdateHealth, UpdateStage
+from fogorch.records.tasks import SOUND, Slot, State, Task, UpdateHealth, UpdateStage
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Contacts, EventQuery, Nothing, Query
 from fogorch.rpc.relaying import latest
@@ -44,9 +44,12 @@ class Status:
         jobs = {name for name, service in instance.stack.services.items() if service.is_job}
         stopped = (update for update in instance.updates if update.direction is not Direction.FORWARD)
         setbacks = {update.group: f"version {instance.request.counter} {update}" for update in stopped}
+        failed = {each.group: each.node for each in self._failures(instance, ())}
         version_of = cache(instance.version_of)
         for row in self._plain_rows(instance):
             detail, version = row.detail or setbacks.get(row.group, ""), version_of(row.group, row.revision)
+            if not (detail or row.current) and row.state in SOUND and row.group in failed:
+                detail = f"version {instance.request.counter} has failed on {failed[row.group]}"
             yield replace(row, is_job=row.service in jobs, detail=detail, version=version)
 
     async def on_list_tasks(self, caller: str, query: Query) -> TaskReport:

@@ -144,6 +144,7 @@ def test_a_late_zone_goes_back_to_its_own_last_version_and_says_so(fleet):
     assert (home.version, late.version, late.health) == (3, 1, "healthy")
     assert "version 3 failed here, and was undone: web: its health check fails" in late.detail
     assert client.history("shop")[-1].outcome.startswith("web failed: web/0 on b")
+    assert sum("version 3 has failed on b" in task.detail for task in client.tasks("shop")) == 2
 
     for node in fleet.members("b"):
         fleet.machines[node].kill_agent()
@@ -323,3 +324,11 @@ def test_a_start_first_update_goes_on_past_the_failures_that_it_allows(zone):
     zone.run_for(120)
     assert images(zone) == ["app:1"] * 2
     assert zone.events("rolled-back")
+
+
+def test_the_history_calls_no_earlier_update_under_way(zone):
+    serve(zone, web())
+    for image in ("app:2", "app:3"):
+        zone.deploy("shop", web(image))
+    outcomes = [version.outcome for version in zone.client().history("shop")]
+    assert outcomes == ["", "web was still being updated", "web being updated"]
