@@ -485,7 +485,7 @@ class Agent:
             volumes,
             duplicates,
             succession,
-            UpdateGate(clock, rng, table, admission, prefetcher, holds),
+            UpdateGate(clock, rng, engine, table, admission, prefetcher, holds),
             trials,
         )
         turns = Turns(gossip, publisher, reconciler)

@@ -10,9 +10,11 @@ from random import Random
 
 from fogorch.records.bids import BidRequest
 from fogorch.records.rollouts import Direction, Turn
-from fogorch.records.tasks import PendingUpdate, Slot, UpdateStage
+from fogorch.records.tasks import PendingUpdate, Slot, State, UpdateStage
 from fogorch.spec.stack import Group
 from node_agent.clock import Clock
+from node_agent.runtime.engine import Engine
+from node_agent.runtime.launches import keys_of
 from node_agent.store.instances import Instance
 from node_agent.task_table.table import LocalTask, TaskTable
 from node_agent.tasks.admission import Admission
@@ -27,6 +29,7 @@ _POLLED = (UpdateStage.OUTSIDE_WINDOW, UpdateStage.HELD, UpdateStage.REFUSED)
 class UpdateGate:
     _clock: Clock
     _rng: Random
+    _engine: Engine
     _table: TaskTable
     _admission: Admission
     _prefetcher: Prefetcher
@@ -101,7 +104,9 @@ class UpdateGate:
         is_paused = instance.update_of(task.group).direction is Direction.PAUSED
         if last and last.stage is UpdateStage.DUE and task.yields and not is_paused:
             return last  # Its successor is on its way.
-        paced = group if group and _needs_turn(instance, local, group) else None
+        paced = (
+            group if group and _needs_turn(instance, local, group) and not self._never_ran(local) else None
+        )
         if paced and self._admission.meets_constraints(paced):
             if not (fetch := self._prefetcher.fetch(local, paced)).is_done:
                 has_stalled = fetch.failures >= FAILED_SUPPLIES_THAT_STALL
@@ -135,6 +140,13 @@ class UpdateGate:
         if not window or instance.request.is_urgent(local.task.group) or not self._interrupts(local, group):
             return False
         return window.next_open(wall, self._clock.timezone) > wall and not _is_rescue(instance, local)
+
+    def _never_ran(self, local: LocalTask) -> bool:
+        """One that could not even be made is like a new task, which takes the wanted spec at once."""
+        task, containers = local.task, self._engine.survey.containers
+        is_failing = any(status.state is State.RESTARTING for status in task.services)
+        is_made = any(key in containers for key in keys_of(task.slot, local.group))
+        return is_failing and not (is_made or local.fallback or local.has_data)
 
     def _interrupts(self, local: LocalTask, group: Group | None) -> bool:
         """Whether the change stops a container, or may send it elsewhere."""

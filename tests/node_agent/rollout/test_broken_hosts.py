@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from fogorch.spec.stack import OnFailure
 from node_agent.runtime.interface import ContainerKey, Ending
 from sim.stacks import group_of_one
-from tests.support.updates import fail_on, images, serve, web
+from tests.support.updates import fail_on, images, on, serve, web
 from tests.support.zones import Zones
 
 BREAKS = {
@@ -121,9 +122,9 @@ def test_a_home_that_has_lost_its_uplink_does_not_blame_the_image():
 def test_a_host_that_has_lost_its_data_does_not_roll_the_others_back(make_zone):
     zone = make_zone("abc")
     serve(zone, group_of_one("web", everywhere=True, has_data=True))
-    zone.machines["a"].engine.containers.clear()
-    zone.machines["a"].engine.volumes.clear()
     zone.machines["a"].kill_agent()
+    zone.complete(zone.machines["a"].engine.remove(ContainerKey("shop", "web", 0)))
+    zone.machines["a"].engine.volumes.clear()
     zone.start("a")
     zone.deploy("shop", group_of_one("web", everywhere=True, has_data=True, image="app:2"))
     zone.run_for(300)
@@ -140,3 +141,16 @@ def test_hosts_on_which_a_port_comes_free_later_still_change_at_the_pace(make_zo
     assert images(zone).count("app:2") == 2
     zone.run_for(60)
     assert images(zone) == ["app:2"] * 4
+
+
+def test_a_pause_does_not_keep_a_host_in_a_version_that_it_could_never_start(make_zone):
+    zone = make_zone("abc", checked=False)
+    serve(zone, on(web(everywhere=True), "node.name", "c", negated=True))
+    zone.machines["c"].engine.unpullable.add("app:1")
+    zone.deploy("shop", web(everywhere=True))
+    zone.run_for(60)
+    slow_pulls(zone, "c", 30)
+    fail_on(zone, "ab", "app:2")
+    zone.deploy("shop", web("app:2", everywhere=True, on_failure=OnFailure.PAUSE))
+    zone.run_for(200)
+    assert (zone.nodes_of("web"), len(zone.events("paused"))) == (["a", "b", "c"], 1)
