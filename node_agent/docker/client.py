@@ -112,7 +112,7 @@ class Client(HTTPConnection):
         self.request(
             method,
             f"{self.endpoint.prefix}/{quote(path, safe='/:@')}?{urlencode(terms)}",
-            None if body is None else json.dumps(body).encode(),
+            body if body is None or isinstance(body, bytes) else json.dumps(body).encode(),
             {"Content-Type": "application/json", **(headers or {})},
         )
         response = self.getresponse()

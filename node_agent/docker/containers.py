@@ -9,6 +9,7 @@ from ipaddress import IPv4Interface
 from fogorch.spec.stack import Port
 from node_agent.docker.features import Features
 from node_agent.docker.options import Json
+from node_agent.runtime.hold_file import HOLD_FOLDER
 from node_agent.runtime.interface import Container, ContainerKey, Health
 
 OWNER = "fogorch.owner"
@@ -69,6 +70,7 @@ def read_container(details: Json, network_holder: Json, features: Features) -> C
     """`network_holder` is the inspection of the container whose network it is in, often its own."""
     state = details["State"]
     running = state["Running"]
+    mounts = (mount for mount in details["Mounts"] or () if mount["Destination"] != HOLD_FOLDER)
     return Container(
         revision=(details["Config"]["Labels"] or {}).get(REVISION, ""),
         name=details["Name"].removeprefix("/"),
@@ -82,7 +84,7 @@ def read_container(details: Json, network_holder: Json, features: Features) -> C
         addresses=_read_addresses(network_holder, features) if running else {},
         paused=state["Paused"],
         image_id=details["Image"],
-        volumes={m["Destination"]: m["Name"] for m in details["Mounts"] or () if m["Type"] == "volume"},
+        volumes={m["Destination"]: m["Name"] for m in mounts if m["Type"] == "volume"},
         device_ids=tuple(json.loads((details["Config"]["Labels"] or {}).get(DEVICES, "[]"))),
     )
 

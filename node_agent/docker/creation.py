@@ -10,10 +10,10 @@ from fogorch.spec.stack import Argv, Mount, MountKind, Service
 from node_agent.docker import containers
 from node_agent.docker.features import DOCKER_25, Features
 from node_agent.docker.gpus import attach_accelerators
+from node_agent.docker.hold_folder import with_hold_folder
 from node_agent.docker.hosts import wanted_hosts
 from node_agent.docker.options import CONFIG, HOST_CONFIG, Json, translate
 from node_agent.docker.sharing import volume_lenders
-from node_agent.runtime.hold_file import HOLD_FILE
 from node_agent.runtime.interface import Launch
 
 MIN_MEMORY_BYTES = 6 * 2**20
@@ -23,8 +23,6 @@ _DEFAULT_CPU_SHARES = 1024
 _DEFAULT_CPU_WEIGHT = 100
 _MAX_CPU_WEIGHT = 10_000
 _MAX_CPU_SHARES = 2**18
-_HOLD_FOLDER = "mode=1777,size=64k"
-"""Any user of the container can write there, and a hold ends with the run that has made it."""
 RECURSION: Mapping[str, Json] = {
     "enabled": {},
     "disabled": {"NonRecursive": True},
@@ -91,7 +89,7 @@ def create_request(owner: str, launch: Launch, context: CreateContext) -> Json:
         "ExposedPorts": config.get("ExposedPorts", {}) | {port: {} for port in host["PortBindings"]},
         # All at once where it can, since connecting a network later ignores its MAC address.
         "NetworkingConfig": {"EndpointsConfig": context.endpoints if features.api >= DOCKER_25 else main},
-        "HostConfig": host,
+        "HostConfig": with_hold_folder(host, service, context.lenders, features),
     }
 
 
@@ -113,8 +111,6 @@ def _host_config(owner: str, launch: Launch, context: CreateContext) -> Json:
     service, lenders = launch.service, context.lenders
     host: Json = _resources(service, context.features) | {"OomScoreAdj": context.oom_score_adj}
     host |= translate(service.options, HOST_CONFIG)
-    if not any(HOLD_FILE.is_relative_to(target.replace("/var/run", "/run")) for target in service.targets):
-        host["Tmpfs"] = host.get("Tmpfs", {}) | {str(HOLD_FILE.parent): _HOLD_FOLDER}
     host["NetworkMode"] = service.network_mode or next(iter(context.endpoints), "none")
     for mode in ("NetworkMode", "IpcMode", "PidMode"):
         if host.get(mode, "").startswith("service:"):

@@ -15,6 +15,7 @@ NEWEST_API = (1, 51)
 DOCKER_25 = (1, 44)
 DOCKER_26 = (1, 45)
 _PODMAN_WITH_CDI = (5, 4)
+_RUNC_WITH_TMPFS_MODES = (1, 1, 8)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +31,7 @@ class Features:
     has_cdi: bool = False
     has_nvidia_runtime: bool = False
     has_nvidia_hook: bool = False
+    resets_tmpfs_modes: bool = False
     registries: RegistrySettings = field(default_factory=RegistrySettings)
 
 
@@ -54,6 +56,7 @@ def docker_features(version: Json, info: Json) -> Features:
         has_cdi=bool(info.get("CDISpecDirs")),
         has_nvidia_runtime="nvidia" in (info.get("Runtimes") or ()),
         has_nvidia_hook=bool(shutil.which("nvidia-container-runtime-hook")),
+        resets_tmpfs_modes=_has_old_runc(version),
         registries=RegistrySettings.of_docker(info),
     )
 
@@ -68,6 +71,7 @@ def podman_features(version: Json, info: Json, machine: str) -> Features:
         cgroup_version=int(info["host"]["cgroupVersion"].removeprefix("v")),
         is_rootless=info["host"]["security"]["rootless"],
         has_cdi=release >= _PODMAN_WITH_CDI,
+        resets_tmpfs_modes=_has_old_runc(version),
         registries=RegistrySettings.of_podman(info),
     )
 
@@ -80,5 +84,10 @@ def _platform(version: Json, machine: str) -> Platform | None:
     return Platform(version["Os"], arch, "" if arch != "arm" else older[1] if older else "v7")
 
 
-def _numbers(version: str) -> Version:
-    return tuple(map(int, re.findall("[0-9]+", version)[:2]))
+def _has_old_runc(version: Json) -> bool:
+    runtimes = (each for each in version.get("Components") or () if "runc" in each["Name"])
+    return any(_numbers(runc["Version"], 3) < _RUNC_WITH_TMPFS_MODES for runc in runtimes)
+
+
+def _numbers(version: str, count: int = 2) -> Version:
+    return tuple(map(int, re.findall("[0-9]+", version)[:count]))

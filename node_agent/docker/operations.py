@@ -15,6 +15,7 @@ from node_agent.docker.client import CALL_TIMEOUT_S, Client, MissingError, Refus
 from node_agent.docker.compatibility import unsupported_by_engine
 from node_agent.docker.creation import CreateContext, create_request, image_volumes
 from node_agent.docker.features import Features
+from node_agent.docker.hold_folder import make_mount_point
 from node_agent.docker.hosts import first_hosts, wanted_hosts, write_hosts
 from node_agent.docker.logs import capped, is_uncapped
 from node_agent.docker.networks import Networks, unjoined
@@ -150,6 +151,7 @@ class ContainerOperations:
                 if found:
                     self._delete(api, found)
                 found = self._create(api, launch, request)
+                make_mount_point(api, found["Id"], request["HostConfig"])
             for name in unjoined(found, endpoints, network_ids):
                 api.post(
                     f"networks/{name}/connect", {"Container": found["Id"], "EndpointConfig": endpoints[name]}

@@ -4,7 +4,8 @@ from pathlib import Path, PurePosixPath
 
 from fogorch.errors import EngineError
 
-HOLD_FILE = PurePosixPath("/run/fogorch/hold")
+HOLD_FOLDER = "/run/fogorch"
+HOLD_FILE = PurePosixPath(HOLD_FOLDER, "hold")
 
 
 def has_hold(pid: int) -> bool:

@@ -28,7 +28,7 @@ class Obstacles:
     _volumes: VolumeManager
 
     def __post_init__(self) -> None:
-        self._backed_off: dict[tuple[str, str], tuple[float, str]] = {}
+        self._backed_off: dict[tuple[str, int, str], tuple[float, str]] = {}
 
     def check(self, asked: BidRequest) -> Refusal | None:
         engine, group = self._engine, asked.group
@@ -54,7 +54,7 @@ class Obstacles:
         for name in (*asked.volumes, *external):
             if name not in engine.survey.volumes:
                 return Refusal(f"without the volume {name}")
-        until, error = self._backed_off.get((asked.stack, group.revision), (0.0, ""))
+        until, error = self._backed_off.get(self._try_of(asked.stack, group), (0.0, ""))
         if error and self._clock.now() < until:
             return Refusal("that could not start it", error)
         return None
@@ -80,7 +80,12 @@ class Obstacles:
         if not local.is_tied:
             now = self._clock.now()
             self._backed_off = {key: value for key, value in self._backed_off.items() if value[0] > now}
-            self._backed_off[local.task.stack, local.group.revision] = (now + _BACK_OFF_S, error)
+            self._backed_off[self._try_of(local.task.stack, local.group)] = (now + _BACK_OFF_S, error)
+
+    def _try_of(self, stack: str, group: Group) -> tuple[str, int, str]:
+        """Each deploy is a new try, since its user may have mended the cause."""
+        instance = self._records.instances.get(stack)
+        return stack, instance.request.last_deploy if instance else 0, group.revision
 
     def _missing_grant(self, stack: str, group: Group) -> str:
         """Each host checks for itself, so that a provider gains nothing by a stolen node."""

@@ -16,6 +16,7 @@ from fogorch.compose import read_compose
 from fogorch.errors import EngineError
 from fogorch.records.tasks import Slot
 from node_agent.docker.runtime import DockerRuntime
+from node_agent.runtime.hold_file import HOLD_FOLDER
 from node_agent.runtime.interface import ContainerKey
 from node_agent.runtime.launches import launches_of
 from node_agent.runtime.volatile import Secrets
@@ -66,6 +67,18 @@ def flatten(value, path=""):
     return {path: value} if value else {}
 
 
+def take_out_hold_folder(details, volumes):
+    """Each of our containers has one. It is a volume only in a read-only one, under an old runc."""
+    host, options = details["HostConfig"], "mode=1777,size=64k"
+    if HOLD_FOLDER in host.get("Tmpfs", ()):
+        assert host["Tmpfs"].pop(HOLD_FOLDER) == options
+        return
+    (mount,) = (each for each in details["Mounts"] if each["Destination"] == HOLD_FOLDER)
+    assert (host["ReadonlyRootfs"], volumes.pop(mount["Name"])["Options"]["o"]) == (True, options)
+    details["Mounts"].remove(mount)
+    host["Mounts"] = [each for each in host["Mounts"] if each["Target"] != HOLD_FOLDER]
+
+
 def look_and_clear(api):
     """Containers go by their services' names, and networks by their keys, wherever they are mentioned."""
     containers = {}
@@ -82,6 +95,9 @@ def look_and_clear(api):
     api.prune_networks()
     for name in volumes:
         api.remove_volume(name)
+    for details in containers.values():
+        if "fogorch.service" in details["Config"]["Labels"]:
+            take_out_hold_folder(details, volumes)
     found = {
         **{service: essence(details) for service, details in containers.items()},
         "networks": {name: without(network, "Id", "Created") for name, network in networks.items()},
