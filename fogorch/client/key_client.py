@@ -12,7 +12,7 @@ from fogorch.codec import wire
 from fogorch.errors import FogorchError, NotFoundError, StoreError, UnreachableError
 from fogorch.records.assignments import ZoneAssignment, assignment_key
 from fogorch.records.bindings import Binding
-from fogorch.records.blobs import Audience, ReaderQuery
+from fogorch.records.blobs import Audience
 from fogorch.records.keys import KeyOrder, KeyQuery, KeyReply, KeyUpload
 from fogorch.records.requests import Request
 from fogorch.rpc import calls
@@ -34,14 +34,14 @@ class KeyClient:
     _assignment: ZoneAssignment | None = None
 
     def __post_init__(self) -> None:
-        self._found: dict[ReaderQuery, Readers] = {}
+        self._found: dict[Audience, Readers] = {}
 
     def readers(self, group: Group) -> Readers:
         """Of the nodes that are proposed, only those whose zone has the group, or is sure to, count."""
         stack, home = self._request.stack.name, self._request.home
         named = {each.key: each.canonical for each in group.constraints if not each.negated}
         zones = zones_given(group, self._assigned(), self._bindings) | {named.get("node.zone", home)}
-        query = ReaderQuery(stack, home, group.constraints, tuple(sorted(zones - {home})))
+        query = Audience(stack, home, group.constraints, tuple(sorted(zones - {home})))
         if query not in self._found:
             answer = self._records.connection.call(calls.FIND_HOLDERS, query)
             self._found[query] = readers_in(answer, query, self._records.trust)

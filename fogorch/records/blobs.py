@@ -15,17 +15,14 @@ BLOB_COPIES = 3
 
 @dataclass(frozen=True, slots=True)
 class Audience:
-    """The nodes that one group of a stack may run on. `home` is the stack's."""
+    """The nodes that one group of a stack may run on. `home` is the stack's.
+
+    In a search for such nodes, `zones` are those beside the home that have been given the group.
+    """
 
     stack: str
     home: str
     constraints: tuple[Constraint, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class ReaderQuery(Audience):
-    """`zones` are those beside the home that have been given the group."""
-
     zones: tuple[str, ...] = ()
 
 

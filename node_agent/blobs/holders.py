@@ -8,7 +8,7 @@ from random import Random
 
 from fogorch.blobs.readers import may_change, readers_in
 from fogorch.errors import FogorchError
-from fogorch.records.blobs import BLOB_COPIES, Audience, BlobQuery, BlobStatus, ReaderQuery
+from fogorch.records.blobs import BLOB_COPIES, Audience, BlobQuery, BlobStatus
 from fogorch.records.members import NodeLabels, NodeRecord, node_key
 from fogorch.records.node_view import check_facts
 from fogorch.records.users import Account
@@ -68,7 +68,7 @@ class Holders:
         self._rng.shuffle(statuses)  # So that a node which sends forgeries is not asked every time.
         return sorted(statuses, key=lambda s: (s.is_complete, s.done_bytes, s.has_others), reverse=True)
 
-    async def on_find_anywhere(self, caller: str, query: ReaderQuery) -> News:
+    async def on_find_anywhere(self, caller: str, query: Audience) -> News:
         """It looks for a live node that may run the group: in the home, in the group's zones, and in all."""
         found = News()
         for zones in ([query.home], rank(query.stack, query.zones)[:_ZONES_PROPOSED]):
@@ -89,7 +89,7 @@ class Holders:
         gateways = self._gateways(lambda zone: not best or zone in query.zones)
         return self._joined(found, *best, *replies.values(), gateways)
 
-    async def on_find(self, caller: str, audience: ReaderQuery) -> News:
+    async def on_find(self, caller: str, audience: Audience) -> News:
         """This node comes first if it is eligible: it is the one that is sure to answer about images."""
         members, records = self._membership.members, self._records
         nodes = self._membership.alive_first(rank(audience.stack, members))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from fogorch.blobs.keys import open_box, unwrap
-from fogorch.records.blobs import ReaderQuery
+from fogorch.records.blobs import Audience
 from fogorch.rpc import calls
 from node_agent.blobs.holders import Holders
 from node_agent.blobs.key_store import BLOB_KEYS
@@ -135,7 +135,7 @@ def test_a_removed_node_is_no_reader_though_its_zone_proposes_it(monkeypatch):
     with closing(Zones("a1 s1 s2")) as fleet:
         client = fleet.client("a1")
         cards.append(fleet.machines["s2"].agent.records.entries["card/s2"].signed)
-        assert cards[0] in client._connection.call(calls.FIND_HOLDERS, ReaderQuery("shop", "s")).records
+        assert cards[0] in client._connection.call(calls.FIND_HOLDERS, Audience("shop", "s")).records
         client.remove_node("s2")
         fleet.run_for(10)
-        assert cards[0] not in client._connection.call(calls.FIND_HOLDERS, ReaderQuery("shop", "s")).records
+        assert cards[0] not in client._connection.call(calls.FIND_HOLDERS, Audience("shop", "s")).records
