@@ -157,7 +157,10 @@ class GrpcConnection:
                 if self._find_entry(head_start_s=_PING_TIMEOUT_S / 4) != entry:
                     raise UnreachableError(f"{entry} stopped answering") from None
             else:
-                return _reply(pending, entry, call)
+                reply = _reply(pending, entry, call)
+                if call in (calls.UPLOAD_CHUNKS, calls.DOWNLOAD_CHUNKS):
+                    self._pinged_at = self.now()  # A transfer's answers do for pings, which cost bytes.
+                return reply
 
     def _find_entry(self, head_start_s: float = _STAGGER_S) -> str:
         if self.now() - self._pinged_at >= _PING_EVERY_S:
