@@ -63,6 +63,8 @@ def _stacks_in(argument: object) -> Iterator[str]:
             yield audience.stack
         case Wanted(keys) if all(key.startswith("bygone/") for key in keys):
             yield from (key.split("/")[1] for key in keys)
+        case Wanted(keys) if all(key.startswith("allotment/") for key in keys):
+            yield from (key.rpartition("/")[2] for key in keys)
         case News(records) if all(signed.is_a(Request, PastVersion, Binding) for signed in records):
             pass  # What is signed is checked against its author.
         case Piece() | WorkRequest():

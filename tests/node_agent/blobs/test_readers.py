@@ -6,8 +6,11 @@ from dataclasses import replace
 import pytest
 
 from fogorch.blobs.keys import open_box, unwrap
+from fogorch.errors import FogorchError
+from fogorch.records.assignments import assignment_key
 from fogorch.records.blobs import Audience
 from fogorch.rpc import calls
+from fogorch.rpc.messages import Wanted
 from node_agent.blobs.holders import Holders
 from node_agent.blobs.key_store import BLOB_KEYS
 from tests.node_agent.blobs.test_keys import PASSWORD, PLAIN, VAULT, Wiretap, password_of
@@ -139,3 +142,10 @@ def test_a_removed_node_is_no_reader_though_its_zone_proposes_it(monkeypatch):
         client.remove_node("s2")
         fleet.run_for(10)
         assert cards[0] not in client._connection.call(calls.FIND_HOLDERS, Audience("shop", "s")).records
+
+
+def test_a_provider_may_ask_which_zones_have_its_own_stack_and_no_other(zone):
+    connection = zone.client(user=zone.add_user("shop"))._connection
+    assert connection.call(calls.FIND, Wanted((assignment_key("shop", "default"),))).records == ()
+    with pytest.raises(FogorchError):
+        connection.call(calls.FIND, Wanted((assignment_key("other", "default"),)))
