@@ -153,7 +153,7 @@ def test_a_provider_cannot_mount_anothers_secret_by_its_hash(zone, written):
     submit(acme, Request(Stack("acme", (group,)), 1))
     zone.run_for(10)
     assert zone.running("acme") == []
-    assert any("no node that answers has its files" in event.message for event in acme.events().events)
+    assert any("no node has its files" in event.message for event in acme.events().events)
 
 
 def test_a_provider_cannot_bind_its_way_onto_a_cordoned_node(make_zone):
