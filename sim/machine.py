@@ -28,8 +28,6 @@ class Machine:
     """Without one, it carries no models for its zone."""
     release = Release
     """The one that its next agent plays."""
-    was_crowded = False
-    """Other programs have taken its memory, for which its agent then keeps room."""
 
     def __init__(
         self,

@@ -46,13 +46,9 @@ def stay_quiet(safety: Safety, duration_s: float) -> None:
     """In a fleet that has settled, what runs is neither restarted nor copied, unless it keeps crashing."""
     containers = safety.containers
     settled = [run for runs in containers.running.values() for run in runs.values()]
-    last = {(run.node, run.key): run.build for run in settled}
 
     def check(run: Run) -> None:
-        group, before = run.machine.group_of(run.key), last.get((run.node, run.key))
-        last[run.node, run.key] = run.build
-        if before and before != run.build and run.machine in containers.failed_on(before):
-            return  # A bad update had yet to be tried here, and its host goes back.
+        group = run.machine.group_of(run.key)
         twins = [old for old in settled if (old.key, old.build) == (run.key, run.build)]
         if group and group.everywhere:
             twins = [old for old in twins if old.node == run.node]
@@ -97,7 +93,6 @@ def _violations(safety: Safety) -> Iterator[ViolationError]:
             yield from recovery.violations()
             specs = (group, *safety.versions.fallbacks(version, group))
             wanted.update(key for slot in recovery.slots for spec in specs for key in keys_of(slot, spec))
-            wanted.update(recovery.stand_ins)
     for machine in live:
         for key in sorted(machine.engine.containers):
             if key not in wanted or not machine.group_of(key):
@@ -119,15 +114,6 @@ class _GroupRecovery:
     def slots(self) -> list[Slot]:
         count = 1 if self.group.everywhere else self.group.replicas
         return [Slot(self.version.stack.name, self.group.name, replica) for replica in range(count)]
-
-    @property
-    def stand_ins(self) -> list[ContainerKey]:
-        """Surplus replicas stay while none of the wanted ones has a host. `violations` sees if one could."""
-        tasks = [held for machine in self.live for held in machine.store.table(LOCAL_TASKS).values()]
-        own = [held for held in tasks if held.task.slot[:2] == (self.version.stack.name, self.group.name)]
-        if not self.slots or any(held.task.slot in self.slots for held in own):
-            return []
-        return [key for held in own for key in keys_of(held.task.slot, held.group)]
 
     @property
     def _is_tied(self) -> bool:
@@ -209,10 +195,10 @@ class _GroupRecovery:
         return [m.name for m in others if m.identity.zone == host.identity.zone]
 
     def _has_room(self, machine: Machine, slot: Slot, spec: Group) -> bool:
-        """Is true only if there is no doubt: a node estimates undeclared memory, and other programs' too."""
+        """Is true only if there is no doubt: where a service declares no memory, the node estimates it."""
         groups = [spec, *(h.group for h in machine.store.table(LOCAL_TASKS).values() if h.task.slot != slot)]
         is_declared = all(service.reservations.memory_bytes for group in groups for service in group.services)
-        if self.safety.is_fault_run and (machine.was_crowded or not is_declared):
+        if self.safety.is_fault_run and not is_declared:
             reserved = self.safety.statements.reserved[machine.name]
             if not (reserved + spec.declared + _UNDECLARED).fits_within(machine.meter.capacity):
                 return False

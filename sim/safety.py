@@ -63,5 +63,4 @@ class Safety:
         machine.store.on_write.append(partial(self._requests.check_write, machine))
         machine.store.on_write.append(partial(self._capacity.check_write, machine))
         machine.store.on_damage.append(partial(self.data.spare, machine))
-        machine.store.on_write.append(lambda _: self.data.spare_while_recovering(machine))
         machine.engine.on_change += [partial(self.data.look, machine), partial(self.containers.look, machine)]

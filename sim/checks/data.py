@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fogorch.spec.stack import Group, OnLoss
-from node_agent.store.tables import LOSSES
 from sim.checks.containers import Containers, Run
 from sim.checks.users import Move, Users, Version
 from sim.checks.violations import Report, ViolationError
@@ -89,11 +88,6 @@ class Data:
         """A node that has lost its state cannot tell how old its data is, and so must keep it."""
         for copy in self._copies[machine.name].values():
             copy.spared = self._deletions(copy.item.stack)
-
-    def spare_while_recovering(self, machine: Machine) -> None:
-        """Nor can it tell whether a deletion that it hears of then came before its data."""
-        if machine.store.table(LOSSES):
-            self.spare(machine)
 
     def leftovers(self, machine: Machine, version: Version) -> Iterator[Copy]:
         """Yields the copies that should have been deleted by a user who knew of all earlier deletions."""

@@ -16,8 +16,6 @@ from sim.checks.versions import CALM_S, NEWS_S, Versions
 from sim.checks.violations import Report, ViolationError
 from sim.world import World
 
-_TURN_TO_STOP_S = 0.5
-
 
 @dataclass(eq=False)
 class Change:
@@ -125,9 +123,7 @@ class Pacing:
             self.report(PaceError([*(other for _, other in under_way.values()), change], early_s))
 
     def _counts(self, other: Change, change: Change) -> bool:
-        """A host takes its turn a moment before its container stops, and may have been out of sight then."""
-        held = other.run.machine.group_of(other.run.key)
-        since = max(other.began_at - _TURN_TO_STOP_S, self.world.now - CALM_S)
+        held, since = other.run.machine.group_of(other.run.key), max(other.began_at, self.world.now - CALM_S)
         return (
             other.replica != change.replica
             and held is not None

@@ -126,7 +126,6 @@ class FaultInjector:
                 self._note(f"other programs take the memory of {machine.name}")
                 free_bytes = self._rng.choice((16, 48)) * MIB
                 machine.meter.load = Resources(memory_bytes=machine.meter.capacity.memory_bytes - free_bytes)
-                machine.was_crowded = True
             case _ if engine.containers:
                 key = self._rng.choice(sorted(engine.containers))
                 self._note(f"{key} crashes on {machine.name}")
